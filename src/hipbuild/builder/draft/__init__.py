@@ -1,1 +1,1 @@
-"""Draft a recipe for a project that has none."""
+"""Generate a recipe, called a draft, for a project that has none, by reading its build files."""

@@ -70,12 +70,18 @@ class CMakeProject:
         return defines
 
     def _options(self, pattern: str, default: str = "") -> list[str]:
-        """Return the names of the `option()`s that match a pattern, and have this default."""
+        """Return the names of the `option()`s that match the regex `pattern`.
+
+        If `default` is given, the option's default value must match that regex too.
+        """
         rest = rf'"[^"]*"\s+{default}\s*\)' if default else ""
         return re.findall(rf"(?i:option)\s*\(\s*({pattern})\s+{rest}", self.text)
 
     def _cuda_switches(self, hip_switches: Sequence[str]) -> list[str]:
-        """Return the options for CUDA that are on by default, if HIP is an alternative to them."""
+        """Return the default-on CUDA options that should be turned off for a HIP build.
+
+        `hip_switches` are the project's options for HIP. If it has none, the result is empty.
+        """
         hip = "|".join(hip_switches)
         names = []
         for name in self._options(r"(?:\w+_)?CUDA", "(?i:ON|TRUE)") if hip else ():
@@ -87,7 +93,7 @@ class CMakeProject:
         return names
 
     def _backend_choices(self) -> dict[str, str]:
-        """Return each string variable that has HIP among its choices, with that choice."""
+        """Return each cache variable that selects a backend, with the value that selects HIP."""
         choices: dict[str, str] = {}
         listed = re.findall(r"CACHE\s+(\w+)\s+PROPERTY\s+STRINGS\s([^)]*)", self.text)
         compared = re.findall(r"\b(\w*BACKEND)\s+STREQUAL\s+([^\s)]+)", self.text)
@@ -99,7 +105,7 @@ class CMakeProject:
         return dict(re.findall(in_help, self.text)) | choices
 
     def _preset_variables(self) -> _Defines:
-        """Return the project's own settings in its preset for HIP, if it has one.
+        """Return the cache variables of the project's CMake preset for HIP, if it has one.
 
         Compilers, paths and targets are left out, because hipbuild chooses those.
         """
@@ -129,7 +135,10 @@ def _read_presets(path: Path) -> dict[str, _Preset]:
 
 
 def _inherited_variables(name: str, presets: dict[str, _Preset]) -> dict[str, Any]:
-    """Return a preset's cache variables. Its own win over its parents', and earlier parents win."""
+    """Return a CMake preset's cache variables, including inherited ones.
+
+    The preset overrides its parents, and an earlier parent overrides a later one.
+    """
     if name not in presets:
         return {}
     preset = presets[name]

@@ -1,4 +1,4 @@
-"""Draft a recipe for a single build, or write it to a file for the user to keep."""
+"""Generate a recipe for a project: in memory for one build, or as a file for the user to keep."""
 
 import json
 import os
@@ -28,7 +28,7 @@ from hipbuild.recipe.validate import validate
 def recipe_for_project(
     asked: str, kind: Kind | None, settings: Settings, fetching: FetchOptions
 ) -> RecipeFile:
-    """Draft the recipe for a build that has none, and report its assumptions. Write no file."""
+    """Generate an in-memory recipe for the project `asked`, and report what it assumes."""
     shown = for_display(asked)
     tables, default_kind = _draft_for_build(asked, kind, settings, fetching)
     name = tables["name"]
@@ -52,9 +52,9 @@ def recipe_for_project(
 def _draft_for_build(
     asked: str, kind: Kind | None, settings: Settings, fetching: FetchOptions
 ) -> tuple[Tables, Kind]:
-    """Return a project's draft, and the kind that `recipe new` would choose by default.
+    """Return a generated recipe's tables, and the kind that `recipe new` would default to.
 
-    An sdist's draft is cached, so that a build that is already done does not unpack it again.
+    The result is cached for an sdist, so that a repeated build does not unpack the sdist again.
     """
     value_cache = ValueCache(private_path(fetching.cache_dir) / "memo", read_only=fetching.dry_run)
     # A new installation of hipbuild may draft differently.
@@ -85,7 +85,7 @@ def write_draft(
     kind: Kind | None,
     index: str | None,
 ) -> tuple[Path, str]:
-    """Write a draft recipe for a project, unless this is a dry run. Return its path and text."""
+    """Generate a recipe and write it to a file, except in a dry run. Return its path and text."""
     with surveyed(asked, settings, fetching) as project:
         survey, source = project.survey, project.source
         path = output or Path.cwd() / f"{survey.name}.toml"

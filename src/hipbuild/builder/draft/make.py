@@ -19,7 +19,7 @@ class Makefile:
         self._values: dict[str, str] = dict(reversed(assigned))
 
     def variables(self) -> dict[str, str]:
-        """Return the variables that enable HIP, and those that contain targets or ROCm's path."""
+        """Return the make variables to set: HIP switches, GPU targets and ROCm paths."""
         variables = {}
         tested = rf"(?m)^\s*(?:else\s+)?(?:ifdef\s+({HIP_SWITCH})\s*$"
         tested += rf"|ifeq\s*\(\$\(({HIP_SWITCH})\),\s*((?i:1|on|yes|true))\))"
@@ -43,13 +43,13 @@ class Makefile:
 
     @property
     def prefix_variable(self) -> str | None:
-        """The variable that sets where `make install` installs, if there is such a goal."""
+        """The Makefile's variable for the install prefix, or None if it has no `install` goal."""
         names = (n for n in ("PREFIX", "prefix") if re.search(rf"\$[({{]{n}\b", self.text))
         return next(names, None) if re.search(r"(?m)^install\s*:", self.text) else None
 
     @property
     def programs(self) -> list[str]:
-        """The goals that have no suffix and whose commands have `-o`."""
+        """The programs that the Makefile seems to build: goals with no suffix, made with `-o`."""
         rules = re.findall(r"(?m)^([^\s:=][^:=\n]*):(?!=).*\n((?:\t.*\n?)+)", self.text)
         goals = " ".join(goal for goal, commands in rules if re.search(r"\s-o\b", commands))
         for _ in range(_MAX_NESTING):

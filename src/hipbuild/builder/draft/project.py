@@ -25,7 +25,7 @@ from hipbuild.rocm.interpreter import python_versions
 
 @dataclass(frozen=True)
 class SurveyedProject:
-    """A project's build files, and its source as a recipe would pin it."""
+    """A `Survey` of a project's build files, and the `[source]` table for its recipe."""
 
     survey: Survey
     source: Source
@@ -33,7 +33,10 @@ class SurveyedProject:
 
 @contextmanager
 def surveyed(asked: str, settings: Settings, fetching: FetchOptions) -> Iterator[SurveyedProject]:
-    """Fetch a project if necessary, and read it. A dry run has to fetch too, but keeps nothing."""
+    """Yield a `SurveyedProject` for the project `asked`, such as "pypi:NAME" or a path.
+
+    A remote project is fetched. A dry run fetches it too, but into a temporary cache.
+    """
     source = _parse_source(asked)
     if source.path and Path(source.path).is_dir():
         yield _survey_directory(Path(source.path))
@@ -60,7 +63,10 @@ def known_sdist(asked: str, settings: Settings, fetching: FetchOptions) -> str |
 
 
 def _survey_directory(directory: Path) -> SurveyedProject:
-    """Read a local project. If it uses files beside it, the source is its whole git checkout."""
+    """Read the project in a local directory.
+
+    If its build files refer to a parent directory, its whole git checkout becomes the source.
+    """
     real = directory.resolve()
     root = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
     if root == real or not refers_to_parent(directory):

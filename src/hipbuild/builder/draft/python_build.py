@@ -56,7 +56,7 @@ class _Import:
     is_optional: bool
     """Whether the script continues if the import fails."""
     is_unconditional: bool
-    """Whether it is at the top level of the script."""
+    """Whether the import is at the top level of the script, outside any `if` or function."""
 
 
 class PythonBuild:
@@ -73,7 +73,7 @@ class PythonBuild:
 
     @cached_property
     def text(self) -> str:
-        """All the build scripts, without comments."""
+        """The text of setup.py, other build hooks and the modules they import, without comments."""
         return "\n".join(without_comments(read_start(path)) for path in self._scripts)
 
     @property
@@ -103,18 +103,18 @@ class PythonBuild:
 
     @property
     def requires_cuda_toolkit(self) -> bool:
-        """Whether the scripts look for NVIDIA's toolkit, and have no branch for ROCm."""
+        """Whether the build scripts look for the CUDA toolkit, and have no alternative for ROCm."""
         return bool(_CHECKS_CUDA_TOOLKIT.search(self.text) and not _SUPPORTS_ROCM.search(self.text))
 
     def undeclared_requirements(self) -> list[str]:
-        """Return requirements for the well-known modules that are imported but not declared."""
+        """Return the well-known packages that the build imports but does not declare."""
         known: dict[str, str] = facts()["requirements"]
         modules = {each.module.partition(".")[0] for each in self._imports if not each.is_optional}
         needed = {known[module] for module in modules & known.keys()}
         return sorted(needed - self._declared)
 
     def variables(self, *, uses_torch: bool) -> dict[str, str]:
-        """Return the environment variables that make the scripts compile for ROCm."""
+        """Return the environment variables that make the build scripts compile for ROCm."""
         names = {first or second for first, second in _READS_VARIABLE.findall(self.text)}
         values = {
             name: self._value_for(name, uses_torch=uses_torch)
@@ -138,14 +138,14 @@ class PythonBuild:
         return self._compared_with(name, "hip|rocm|amd")
 
     def _true_value(self, name: str) -> str:
-        """Return how a script spells "true": it may compare the variable with ON or yes."""
+        """Return the value that turns on the environment variable `name`, such as "1" or "ON"."""
         return self._compared_with(name, "1|on|true|yes") or "1"
 
     def _compared_with(self, name: str, values: str) -> str | None:
-        """Return the first string matching `values` that the variable is compared with.
+        """Return a string that the build scripts compare the environment variable `name` with.
 
-        This also follows one assignment: `BACKEND = os.getenv("X_BACKEND")`, and later
-        `BACKEND == "rocm"`.
+        This is the first one that matches the regex `values`, or None. One assignment is followed,
+        as in `BACKEND = os.getenv("X_BACKEND")` and later `BACKEND == "rocm"`.
         """
         read = rf"""["']{name}["'][^\n=]*?"""
         assigned = re.findall(rf"(\w+)\s*=[^\n=]*?{read}", self.text)
@@ -170,7 +170,7 @@ class PythonBuild:
 
     @cached_property
     def _scripts(self) -> dict[Path, list[_Import]]:
-        """The entry points and the project's own modules that they import, with their imports."""
+        """The imports of each build script: setup.py, build hooks, and their local modules."""
         roots = self._import_roots()
         pending = [self.directory / name for name in _ENTRY_POINTS]
         if self._strings("backend-path"):
@@ -187,7 +187,7 @@ class PythonBuild:
         return scripts
 
     def _import_roots(self) -> list[Path]:
-        """Return the project, its `backend-path`, and the directories put on `sys.path`."""
+        """Return the project's directories that the build scripts can import modules from."""
         names = self._strings("backend-path")
         for line in re.findall(r"sys\.path\b.*", self.setup_py):
             names.append("/".join(re.findall(r"""["']/?([\w./-]+)["']""", line)))

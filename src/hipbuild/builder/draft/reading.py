@@ -1,4 +1,4 @@
-"""What the readers of setup.py, CMake files and Makefiles have in common."""
+"""Helpers and patterns for reading setup.py, CMake files and Makefiles."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ PRESET_TARGET_VARIABLES = {
     "GPU_ARCHS",
     "PYTORCH_ROCM_ARCH",
 }
-"""The variables in which every build already gets its targets."""
+"""The variables that hipbuild always sets to the GPU targets, so a recipe need not."""
 HIP_SWITCH = r"(?:\w+_)?(?:HIP|HIPBLAS|ROCM)(?:_(?:BACKEND|ENABLED?|SUPPORT))?"
 """A pattern for the name of a build option such as USE_HIP or ROCM_SUPPORT."""
 _MAX_CHARACTERS = 1 << 18
@@ -22,7 +22,7 @@ _MAX_CHARACTERS = 1 << 18
 
 @functools.cache
 def facts() -> dict[str, Any]:
-    """Return the tables in facts.toml."""
+    """Return facts.toml, which lists well-known headers, Python modules and build systems."""
     return parse_toml(Path(__file__).with_name("facts.toml").read_text(encoding="utf-8"))
 
 
@@ -40,5 +40,5 @@ def without_comments(text: str) -> str:
 
 
 def is_negative(switch: str) -> bool:
-    """Return whether a switch turns something off, as DISABLE_HIP does."""
+    """Return whether a build option's name says that it disables something, like DISABLE_HIP."""
     return bool(re.search(r"(^|_)(DISABLE|EXCLUDE|NO|SKIP|WITHOUT)_", switch))

@@ -1,4 +1,4 @@
-"""What a project's build files and includes reveal about it. None of its code is run."""
+"""Infer how a project is built from its build files and #includes, without running its code."""
 
 import email
 import os
@@ -31,7 +31,7 @@ _PARENT_DIRECTORY = re.compile(r"""(?m)(^|[\s"'(=]|[)}]/)\.\.([/"')\s]|$)|\.pare
 
 
 class Survey:
-    """The build files of the project in `directory`, and what follows from them.
+    """Facts about the project in `directory`, inferred from its build files and sources.
 
     `root` is the top of the source. It is searched too if the build files refer to a parent
     directory, as when a package in `python/` compiles `../kernels`.
@@ -54,7 +54,7 @@ class Survey:
 
     @property
     def is_python_package(self) -> bool:
-        """Whether the project builds a wheel. A pyproject.toml may only configure tools."""
+        """Whether the project builds a wheel, unlike one whose pyproject.toml only has tools."""
         pyproject = self.python.pyproject
         backend = str(pyproject.get("build-system", ""))
         is_only_for_scripts = self.cmake.top and re.search("poetry|flit", backend)
@@ -64,7 +64,7 @@ class Survey:
 
     @property
     def unsupported_build_system(self) -> str | None:
-        """The name of the project's build system, if hipbuild does not run it."""
+        """The name of the project's build system if hipbuild does not support it, or None."""
         systems: dict[str, str] = facts()["unsupported"]
         return next((systems[name] for name in systems if (self.directory / name).is_file()), None)
 
@@ -120,7 +120,7 @@ class Survey:
 
     @property
     def may_have_hip(self) -> bool:
-        """Whether anything suggests code for AMD GPUs. If in doubt, the checks decide later."""
+        """Whether the project may contain code for AMD GPUs. If in doubt, this is True."""
         if len(self._files) == _MAX_FILES or self._has_suffix(".hip"):
             return True
         if _INCLUDES_HIP.search(self._includes):

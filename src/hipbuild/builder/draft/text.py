@@ -1,4 +1,4 @@
-"""Turn a survey into the tables of a draft recipe, its TOML text and a list of assumptions."""
+"""Turn a project's `Survey` into a generated recipe, as TOML and as a list of assumptions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +24,7 @@ _ANY_HIP = ">=5"
 
 
 def draft_tables(survey: Survey, kind: Kind, source: Source) -> Tables:
-    """Return the keys and tables of a draft recipe."""
+    """Return the contents of a generated recipe for the surveyed project, as nested dicts."""
     steps = _wheel_tables(survey) if kind == "wheel" else _binary_tables(survey)
     return {
         "schema": 1,
@@ -42,7 +42,7 @@ def draft_tables(survey: Survey, kind: Kind, source: Source) -> Tables:
 
 
 def text_of(tables: Tables) -> str:
-    """Return a draft as TOML, with comments for the person who will edit it."""
+    """Format a generated recipe as TOML, with comments for the person who will edit it."""
     document = tomlkit.document()
     comments = _COMMENTS | ({"source": _FOR_A_PATH} if "path" in tables["source"] else {})
     for name, value in tables.items():
@@ -60,7 +60,7 @@ def text_of(tables: Tables) -> str:
 
 
 def assumptions_in(tables: Tables) -> Iterator[str]:
-    """Yield a short phrase for each guess in a draft."""
+    """Yield a short phrase for each guess in a generated recipe, to show to the user."""
     requires, source = tables["requires"], tables["source"]
     if pin := source.get("pypi") or source.get("commit"):
         yield f"the source is {pin}"

@@ -1,4 +1,7 @@
-"""The launcher's part of the CUDA compatibility layer. The headers are in csrc/cuda_compat."""
+"""The CUDA compatibility layer, which lets CUDA code that hipify leaves broken compile as HIP.
+
+The layer's headers are in csrc/cuda_compat. This package chooses which of them each compile gets.
+"""
 
 DIRECTORY = "tools/cuda-compat"
-"""Where a workspace has its copy of the layer, if the build uses it."""
+"""The CUDA compatibility layer's path in a workspace. It exists only if the build uses it."""

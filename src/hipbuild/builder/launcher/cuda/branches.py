@@ -1,4 +1,7 @@
-"""Find what the preprocessor hides: code that an `#if` makes differ between NVIDIA and AMD."""
+"""Find code that an `#if` makes behave differently on NVIDIA and AMD GPUs.
+
+This reads the original source files, since the preprocessor's output no longer shows the `#if`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +41,10 @@ class _Conditional(NamedTuple):
 
 
 def values_of_64_on_amd(code: Code) -> Iterator[CodeLine]:
-    """Yield the compiled lines with a 64 that depends on the vendor or on the GPU."""
+    """Yield the lines that may hard-code a wavefront size of 64 for AMD GPUs only.
+
+    Examples are a 64 inside `#ifdef USE_ROCM`, and `is_rocm ? 64 : 32`.
+    """
     compiled = set(code.places)
     for file, text in code.sources.items():
         lines = text.split("\n")

@@ -1,4 +1,4 @@
-"""The project's own code in one compile, after preprocessing."""
+"""Search the project's own code in a preprocessed file, leaving out library headers."""
 
 import codecs
 import os
@@ -27,14 +27,14 @@ COMMAND_LINE = "<command line>"
 
 
 class CodeLine(NamedTuple):
-    """A line of a file."""
+    """A file's path and a line number in it."""
 
     file: str
     line: int
 
 
 class Declaration(NamedTuple):
-    """Where a name is declared, and the words before it."""
+    """A declaration's offset in `Code.text`, and its specifiers, such as `static const int`."""
 
     offset: int
     specifiers: str
@@ -50,10 +50,14 @@ def _unescaped(name: str) -> str:
 
 
 class Code:
-    """The lines that come from the project's files, with macros expanded and strings blanked."""
+    """The project's own part of one preprocessed file, in forms that regexes can search.
+
+    `text` has only the code, `with_macros` also has macro definitions, and `with_strings` also has
+    string literals. An offset means the same position in all three.
+    """
 
     def __init__(self, preprocessed: str, is_own: Callable[[str], bool]) -> None:
-        """`preprocessed` is the output of `-E -dD`."""
+        """Parse the output of `-E -dD`. `is_own` says whether a path is one of the project's."""
         self.places: list[CodeLine] = []
         lines: list[str] = []
         pieces = _LINE_MARKER.split(f"\n{preprocessed}")
@@ -78,12 +82,12 @@ class Code:
         self._declarations: dict[str, list[Declaration]] = {}
 
     def place_of(self, match: re.Match[str]) -> CodeLine:
-        """Return where a match in any of the three texts starts."""
+        """Return the file and line of a regex match in `text`, `with_macros` or `with_strings`."""
         return self.places[self.with_strings.count("\n", 0, match.start())]
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        """Each file's text before preprocessing, without comments and strings."""
+        """The text of each project file before preprocessing, without comments and strings."""
         files = dict.fromkeys(place.file for place in self.places)
         return {
             file: blank_comments_and_literals(os.fsdecode(Path(file).read_bytes()))
@@ -120,7 +124,11 @@ class Code:
         return earlier[-1] if earlier else None
 
     def type_of(self, name: str, position: int) -> str:
-        """Return text that shows a variable's type: its own, its alias's, or `auto`'s value."""
+        """Return source text that shows the type of the variable `name`, or "" if it is unknown.
+
+        This is its declared type, the definition of that type's alias, or for `auto` its
+        initializer.
+        """
         if not (declaration := self.declaration(name, position)):
             return ""
         words = declaration.specifiers.replace("&", " ").split()
@@ -131,7 +139,7 @@ class Code:
         return aliased[0] if aliased else declaration.specifiers
 
     def arguments(self, call: re.Match[str]) -> list[str]:
-        """Return the arguments that follow `call`, which ends with an opening bracket."""
+        """Return the arguments of a call or template, given a match that ends at its `(` or `<`."""
         is_template = call[0].endswith("<")
         opening, closing = ("([{<", ")]}>") if is_template else ("([{", ")]}")
         arguments, depth, start = [], 0, call.end()

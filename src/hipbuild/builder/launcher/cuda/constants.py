@@ -69,9 +69,10 @@ def _value_of_name(code: Code, name: str, position: int, depth: int) -> int | No
 
 
 def _template_argument(code: Code, start: int, index: int, default: str, depth: int) -> int | None:
-    """Return the value of the template parameter at `start`, if every use gives it the same one.
+    """Return the value of a template parameter, or None unless all uses pass the same value.
 
-    A project that instantiates both `sum<32>` and `sum<64>` chooses between them at run time.
+    The parameter is declared at offset `start`, and is number `index` in its list. A project that
+    instantiates both `sum<32>` and `sum<64>` chooses between them at run time.
     """
     if not (template := _TEMPLATE_NAME.search(code.text, start)):
         return None

@@ -1,7 +1,8 @@
-"""Find the code whose meaning depends on the size of a wavefront.
+"""Find code whose meaning depends on the size of a wavefront, AMD's equivalent of a warp.
 
-The layer gives CUDA's warp functions 32 lanes on every GPU. That keeps a file's meaning only if
-nothing else in it counts to 64. This module lists whatever might, erring on the side of too much.
+The CUDA compatibility layer makes CUDA's warp functions work on 32 lanes on every GPU. That is
+correct only if nothing else in the file relies on a wavefront of 64 lanes. This module lists
+whatever might, and prefers a false alarm to a miss.
 """
 
 import re
@@ -91,20 +92,20 @@ class Hazard(NamedTuple):
 
 
 class GuardVerdict(NamedTuple):
-    """What speaks against each part of the layer, for one file and one wavefront size."""
+    """The lines of one file that make each feature of the CUDA compatibility layer unsafe."""
 
     against_warps: list[Hazard]
-    """The functions that keep CUDA's 32 lanes."""
+    """Lines that make it unsafe to provide CUDA's warp functions with 32 lanes."""
     against_half_shuffles: list[Hazard]
-    """The plain shuffles of at::Half, which span the wavefront."""
+    """Lines that make it unsafe to provide `__shfl` for at::Half across the whole wavefront."""
     against_constant: list[Hazard]
-    """A constant warpSize, which is the wavefront's size."""
+    """Lines that make it unsafe to define warpSize as a constant with the wavefront's size."""
     warnings: list[Hazard]
-    """What is probably wrong even if the file needs nothing from the layer."""
+    """Lines that probably give wrong results, even if the file uses no feature of the layer."""
 
 
 def judge(code: Code, size: int) -> GuardVerdict:
-    """Return the verdict on `code` for a target whose wavefronts have `size` lanes."""
+    """Find the lines of `code` that may be wrong on a GPU whose wavefronts have `size` lanes."""
     if size == 32:
         wrong = list(_assumptions_of_64(code))
         return GuardVerdict(wrong, wrong, wrong, list(_hard_coded_sizes(code, 64)) or wrong)
@@ -128,9 +129,10 @@ def judge(code: Code, size: int) -> GuardVerdict:
 
 
 def has_cuda_active_masks(code: Code) -> bool:
-    """Return whether every __activemask() is kept in 32 bits, and one is then used as a mask.
+    """Return whether the code uses __activemask() as CUDA does, as a 32-bit mask.
 
-    HIP rejects such a mask, so the layer is free to give __activemask() CUDA's meaning.
+    That is, every result is stored in 32 bits, and at least one is passed to a function such as
+    `__shfl_sync`. HIP rejects such code, so giving __activemask() CUDA's meaning breaks nothing.
     """
     narrowed = _NARROWED_MASK.findall(code.text) if "__activemask" in code.names else []
     variables = [variable for variable, function in narrowed if function == "__activemask"]
@@ -143,7 +145,10 @@ def has_cuda_active_masks(code: Code) -> bool:
 
 
 def warp_size_outside_device_code(code: Code) -> Iterator[Hazard]:
-    """Yield the uses of warpSize for which the host would need one value for all targets."""
+    """Yield the uses of warpSize that host code can see.
+
+    These cannot be made constant if the build's targets have different wavefront sizes.
+    """
     bodies = list(code.device_functions()) if "warpSize" in code.names else []
     for found in re.finditer(r"(?<![.>])\bwarpSize\b", code.text):  # Not `properties.warpSize`.
         if not any(found.start() in body for body in bodies):
@@ -152,7 +157,7 @@ def warp_size_outside_device_code(code: Code) -> Iterator[Hazard]:
 
 
 def _hard_coded_sizes(code: Code, size: int) -> Iterator[Hazard]:
-    """Yield the constants that say that a wavefront has `size` lanes."""
+    """Yield the constants that hard-code the wavefront size as `size`, like `WARP_SIZE = 32`."""
     for found in _NAMED_SIZE.finditer(code.with_macros):
         if int(found[2]) == size and not re.search("(?i)max|min", found[1]):
             yield Hazard(code.place_of(found), f"{found[1]} is hard-coded as {size}")
@@ -168,7 +173,7 @@ def _arithmetic_for_32(code: Code) -> Iterator[Hazard]:
 
 
 def _assumptions_of_64(code: Code) -> Iterator[Hazard]:
-    """Yield the signs that the code was written for 64 lanes."""
+    """Yield the lines that assume a wavefront of 64 lanes, such as `lane = i % 64`."""
     yield from _hard_coded_sizes(code, 64)
     yield from _lane_arithmetic(code, _NAMED_SPLIT, 64)
     yield from _shuffle_loops(code, 64)
@@ -216,7 +221,7 @@ def _shuffle_loops(code: Code, size: int) -> Iterator[Hazard]:
 
 
 def _narrowed_masks(code: Code) -> Iterator[Hazard]:
-    """Yield the places where the mask of a whole wavefront has only 32 bits."""
+    """Yield the lines where a lane mask for a 64-lane wavefront has only 32 bits."""
     for found in _NARROWED_MASK.finditer(code.text):
         if (function := found["function"]) != "__ballot_sync" or _has_wide_mask(code, found):
             yield Hazard(code.place_of(found), f"the result of {function} is cut to 32 bits")
@@ -227,7 +232,7 @@ def _narrowed_masks(code: Code) -> Iterator[Hazard]:
 
 
 def _uses_of_whole_wavefront(code: Code) -> Iterator[Hazard]:
-    """Yield the functions, other than shuffles and hipCUB's, that work on all 64 lanes."""
+    """Yield the operations on all 64 lanes, except unmasked shuffles and hipCUB's warp classes."""
     yield from _uses(code, _ACROSS_WAVEFRONT, "works on all 64 lanes")
     for found in _LANES_IN_ASSEMBLY.finditer(code.with_strings):
         yield Hazard(code.place_of(found), "this assembly works on all 64 lanes")
@@ -247,7 +252,7 @@ def _cub_warps_of_64(code: Code) -> Iterator[Hazard]:
 
 
 def _sizes_of_wavefront(code: Code) -> Iterator[Hazard]:
-    """Yield the values that are, or may be, the size of a wavefront of 64."""
+    """Yield the expressions that may give the wavefront size of 64, such as `warpSize`."""
     yield from _uses(code, _SIZE_OF_WAVEFRONT, "is 64")
     yield from _hard_coded_sizes(code, 64)
     for file, text in code.sources.items():
@@ -259,7 +264,7 @@ def _sizes_of_wavefront(code: Code) -> Iterator[Hazard]:
 
 
 def _plain_shuffles(code: Code) -> Iterator[Hazard]:
-    """Yield the shuffles with no mask and no width, which span the wavefront."""
+    """Yield the `__shfl` calls with no mask and no width, which work on the whole wavefront."""
     for call in _SHUFFLE.finditer(code.text):
         arguments = code.arguments(call)
         if call[1].endswith("_sync") or len(arguments) > 2:
@@ -271,7 +276,10 @@ def _plain_shuffles(code: Code) -> Iterator[Hazard]:
 
 
 def _uses(code: Code, names: str, reason: str) -> Iterator[Hazard]:
-    """Yield the uses of a library's names. The project's own function is judged by its body."""
+    """Yield a `Hazard` with `reason` for each use of a library name that matches the regex `names`.
+
+    A name that the project defines itself is skipped, since its definition is checked instead.
+    """
     shadowed = [code.rest_of_block(each.start()) for each in _OWN_WARP_SIZE.finditer(code.text)]
     for found in re.finditer(rf"\b(?:{names})\b", code.text):
         name = found[0]
@@ -291,7 +299,7 @@ def _is_qualified(code: Code, name: re.Match[str]) -> bool:
 
 
 def _has_wide_mask(code: Code, call: re.Match[str]) -> bool:
-    """Return whether a call's mask shows a type of 64 bits, or a variable that has one."""
+    """Return whether a call's first argument, a lane mask, appears to have a 64-bit type."""
     mask = code.arguments(call)[0]
     is_cast = re.match(r"(?:\(|static_cast\s*<)?\s*(?:unsigned(?: int)?|uint32_t)\s*[()>]", mask)
     # The type of `1u << n` does not depend on that of n.

@@ -1,7 +1,10 @@
-"""Apply the layer to one compile: give a file what it uses, and refuse what would be wrong.
+"""Apply the CUDA compatibility layer to one compile.
 
-This runs before the compiler cache is consulted, and its decisions become flags. So a cached pass
-is one that was compiled under the same decisions.
+A file gets the features of the layer that it uses. A feature that could give wrong results in that
+file is withheld, so that the compile fails with an explanation instead.
+
+These decisions become compiler flags before the compiler cache is consulted, so a cached object was
+always compiled under the same decisions.
 """
 
 import fnmatch
@@ -24,7 +27,7 @@ from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
 
 WARNING = "wavefront"
-"""The first word of a warning in the launcher's journal."""
+"""The word that starts a line in the launcher's journal if the line is a wavefront warning."""
 
 _MAX_ERRORS = 8
 _EMPTIED = "this #if removes the whole body, because HIP does not define __CUDA_ARCH__"
@@ -33,7 +36,7 @@ _NOT_OWN = re.compile(r"(toolchain|tools|launcher)/|.*/torch/include/")
 
 
 class Layer(NamedTuple):
-    """The layer's settings for one build. `steps/cuda_layer.py` writes them."""
+    """The CUDA compatibility layer's settings for one build, written by `steps/cuda_layer.py`."""
 
     directory: str
     standard: int
@@ -45,15 +48,15 @@ class Layer(NamedTuple):
     """The file, line and text of each place where the project asks a GPU for its wavefront size."""
     vouched: list[str]
     targets: list[str]
-    """The build's targets, for a command that lists none."""
+    """The build's GPU targets, used if a compile command specifies none."""
 
 
 class _LayerPart(NamedTuple):
-    """A part of the layer that the guard can withhold."""
+    """A feature of the CUDA compatibility layer that is withheld from a file if it is unsafe."""
 
     flag: str
     symptom: str
-    """A pattern for the compiler's error if a file needs the part nevertheless."""
+    """A regex for the compiler error that results if a file needs the withheld feature."""
     problem: str
 
 
@@ -73,7 +76,7 @@ _CONSTANT = _LayerPart(
 
 
 class _Withheld(NamedTuple):
-    """Why a part of the layer is withheld from one file."""
+    """Why a feature of the CUDA compatibility layer is withheld from one file."""
 
     symptom: str
     problem: str
@@ -83,7 +86,11 @@ class _Withheld(NamedTuple):
 def launch(
     compile_with: Callable[[list[str]], int], compiler: str, arguments: list[str], setup: Setup
 ) -> int:
-    """Call `compile_with` on `arguments` as the layer changes them, and return its status."""
+    """Run a compile with the CUDA compatibility layer, and return its exit status.
+
+    This translates nvcc's flags in `arguments`, adds the layer's flags, and passes the result to
+    `compile_with`.
+    """
     settings = Path(setup.workspace, DIRECTORY, "layer.json")
     layer = Layer(**json.loads(settings.read_bytes()))
     expanded = changed = list(expand_response_files(arguments))
@@ -112,7 +119,7 @@ def wavefront_of(target: str, arguments: Iterable[str] = ()) -> int:
 
 
 class _Decisions:
-    """The flags that the sources of one command need, and what they are refused."""
+    """The compatibility flags for one compile command, and the features withheld from it."""
 
     def __init__(self, compiler: str, command: Command, layer: Layer, setup: Setup) -> None:
         self.flags: list[str] = []
@@ -124,7 +131,7 @@ class _Decisions:
         self._sizes = {target: wavefront_of(target, command.arguments) for target in targets}
 
     def add(self, source: SourceFile) -> None:
-        """Decide what one source gets."""
+        """Analyze one source file, and add its flags and withheld features to this object."""
         codes = self._preprocess(source)
         layer = self._layer
         flags = needs.flags_for(codes.values(), layer.intrinsics, layer.arithmetic, layer.macros)
@@ -154,7 +161,10 @@ class _Decisions:
         self.flags += flags
 
     def _preprocess(self, source: SourceFile, *flags: str) -> dict[str, Code]:
-        """Return the code for each target, but only for one of those with wavefronts of 32."""
+        """Preprocess `source` for each GPU target, and return the code by target.
+
+        Of the targets with 32-lane wavefronts, only the first is included.
+        """
         narrow = [target for target, size in self._sizes.items() if size == 32]
         codes = {}
         for target in (target for target in self._sizes if target not in narrow[1:]):
@@ -179,7 +189,11 @@ class _Decisions:
     def _guard(
         self, source: SourceFile, target: str, code: Code, parts: list[_LayerPart]
     ) -> Iterator[_LayerPart]:
-        """Record the warnings for one target, and yield those of `parts` that it is refused."""
+        """Yield the features in `parts` that are unsafe for `source` on one GPU target.
+
+        This also saves the reasons in `refusals`, and writes any warnings to the launcher's
+        journal.
+        """
         size = self._sizes[target]
         verdict = guard.judge(code, size)
         warps, constant = verdict.against_warps, verdict.against_constant
@@ -237,7 +251,7 @@ def matches(pattern: str, path: str) -> bool:
 
 
 def _explaining(refusals: list[_Withheld], run: Callable[[], int]) -> int:
-    """Call `run`. If it fails because of a refusal, replace that error with the reasons."""
+    """Call `run` to compile, and explain any compiler error that a withheld feature causes."""
     if not refusals:
         return run()
     with tempfile.TemporaryFile() as captured:

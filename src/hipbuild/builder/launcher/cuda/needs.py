@@ -1,7 +1,7 @@
-"""Decide which parts of the layer a file needs.
+"""Decide which features of the CUDA compatibility layer a source file needs.
 
-A file gets a part only if it uses that part's names and neither it nor HIP defines them. So most
-code that compiles without the layer is compiled without any of it.
+A file gets a feature only if it uses that feature's names, and neither the project nor HIP defines
+them. So most code that compiles without the layer is compiled without any of it.
 """
 
 import re
@@ -51,7 +51,11 @@ _LIBRARY_TEMPLATES_OF_ONE_TYPE = ("std::min", "std::max", "at::ceil_div", "at::r
 def flags_for(
     codes: Collection[Code], intrinsics: list[str], arithmetic: list[str], macros: dict[str, str]
 ) -> list[str]:
-    """Return the flags for a file, given its code for each target."""
+    """Return the compiler flags that enable the CUDA compatibility features that a file uses.
+
+    `codes` has the file's preprocessed code for each target. The other arguments list the functions
+    and macros that the layer can supply.
+    """
     needed = (flag for code in codes for flag in (*_switches(code), *_macro_flags(code, macros)))
     flags = list(dict.fromkeys(needed))
     if names := sorted({name for code in codes for name in _undefined(code, intrinsics)}):
@@ -65,13 +69,13 @@ def flags_for(
 
 
 def warps(code: Code, flags: list[str]) -> bool:
-    """Return whether the code can reach any of the functions that have 32 lanes."""
+    """Return whether the code, compiled with `flags`, may call emulated 32-lane warp functions."""
     is_switched_on = bool({MASKED_FUNCTIONS, ACTIVEMASK, PARTITIONS}.intersection(flags))
     return is_switched_on or "__activemask" in code.names or "cuda_compat" in code.outside
 
 
 def constant_warp_size(code: Code) -> bool:
-    """Return whether the code may use warpSize as a constant, which this HIP's is not."""
+    """Return whether the code may need a constant warpSize, and this HIP version's is not one."""
     if "warpSize" not in code.names or not _RUN_TIME_WARP_SIZE.search(code.outside):
         return False
     return bool(_MAY_NEED_CONSTANT.search(code.text)) or _deduces_warp_size(code)
@@ -124,7 +128,10 @@ def _undefined(code: Code, names: Iterable[str]) -> set[str]:
 
 
 def _called(code: Code, names: Iterable[str]) -> set[str]:
-    """Return the undefined names that are used as functions. `umin` may also be a variable."""
+    """Return those of `names` that the code calls as functions but does not define.
+
+    A name such as `umin` is left out if the project declares it as a variable.
+    """
     return {
         name
         for name in _undefined(code, names)
@@ -137,7 +144,10 @@ def _qualified(names: Iterable[str]) -> str:
 
 
 def _lacks_runtime_header(code: Code) -> bool:
-    """Return whether the code relies on nvcc, which includes the runtime's header by itself."""
+    """Return whether the code uses threadIdx or blockIdx without including hip_runtime.h.
+
+    That works with nvcc, which includes CUDA's runtime header implicitly.
+    """
     return (
         bool(code.names & {"threadIdx", "blockIdx"})
         and "HIPBUILD_HIP_RUNTIME_H" not in code.outside

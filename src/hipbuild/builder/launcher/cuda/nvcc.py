@@ -129,7 +129,7 @@ def _for_switch(name: str) -> list[str] | None:
 
 
 def _for_option(name: str, value: str) -> list[str] | None:
-    """Return the flags for an option with a value, or None if it is not one of nvcc's."""
+    """Return clang's flags for the nvcc option `name` with `value`, or None if it is unknown."""
     if _DROPPED_WITH_VALUE.fullmatch(name) or (
         name == "Werror" and _WARNING_KINDS.fullmatch(value)
     ):
@@ -152,7 +152,7 @@ def _for_option(name: str, value: str) -> list[str] | None:
 
 
 def _for_host(value: str) -> Iterator[str]:
-    """Yield the flags in a value such as `-fPIC,-O3` or `'-fPIC -O3'`."""
+    """Yield clang's flags for an -Xcompiler value such as `-fPIC,-O3` or `'-fPIC -O3'`."""
     # A comma separates flags, unless it is escaped or belongs to one such as -Wl,-z,now.
     for flag in re.split(r"\s+|(?<!-W[lap])(?<!\\),(?=-)", re.sub("[\"']", "", value).strip(" ,")):
         if _CHANGES_DEVICE_CODE.fullmatch(flag):
@@ -162,7 +162,7 @@ def _for_host(value: str) -> Iterator[str]:
 
 
 def with_standard(arguments: list[str], minimum: int) -> list[str]:
-    """Raise a C++ standard that is older than `minimum`, such as 20."""
+    """Return `arguments` with any -std flag older than C++ `minimum`, such as 20, raised to it."""
 
     def raised(argument: str) -> str:
         found = re.fullmatch(r"--?std=(c|gnu)\+\+(11|14|17|1y|1z|20)", argument)
