@@ -68,12 +68,15 @@ class Interpreter:
     path: tuple[str, ...]
     torch: Torch | None
     environment: dict[str, str]
-    """Variables that the interpreter needs to start, such as those from `module load`."""
+    """Environment variables that the interpreter needs to start, as set by `module load`."""
     cflags: tuple[str, ...] = ()
     """The flags that Python was compiled with, which setuptools also uses for extensions."""
 
     def seems_to_have(self, module: str) -> bool:
-        """Return whether `module` is on `sys.path`, ignoring the finders of editable installs."""
+        """Return whether the top-level package of `module` is on this Python's `sys.path`.
+
+        A package that is installed in editable mode through an import hook is not found.
+        """
         PathFinder.invalidate_caches()
         return bool(PathFinder.find_spec(module.partition(".")[0], list(self.path)))
 
@@ -92,7 +95,10 @@ class Interpreter:
 
 
 def find_interpreter(request: str | None, project_dir: Path) -> Interpreter:
-    """Describe the requested Python, or else the active venv's, `.venv`'s or `python3` on PATH."""
+    """Find and describe the Python that `request` (the value of `--python`) specifies.
+
+    The default is the active venv, then the project's `.venv`, then `python3` on PATH.
+    """
     executable = _find_requested(request, project_dir) if request else _find_default(project_dir)
     return describe_python([executable])
 
@@ -138,7 +144,10 @@ def describe_python(command: process.Command) -> Interpreter:
 def python_versions(
     request: Iterable[str | None], project_dir: Path
 ) -> tuple[tuple[int, int], ...]:
-    """Return the versions of these Pythons, skipping broken ones, whose builds report the error."""
+    """Return the distinct (major, minor) versions of the Pythons in `request`, sorted.
+
+    A missing or broken Python is skipped, since the build that uses it reports the error.
+    """
     versions = set()
     for name in set(request):
         with suppress(HipbuildError):
@@ -160,7 +169,7 @@ def bare_python() -> list[str]:
 
 
 def _find_requested(request: str, project_dir: Path) -> str:
-    """Return the executable for a venv, a program, or a request such as 3.12 or >=3.11."""
+    """Return the Python executable for a venv, a program name, or a version such as >=3.11."""
     if found := shutil.which(Path(request, "bin/python")) or shutil.which(request):
         return str(found)
     if "/" in request:

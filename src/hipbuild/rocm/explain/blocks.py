@@ -54,7 +54,7 @@ class Block:
     start: int
     end: int
     is_rejoined: bool = False
-    """Whether this repeats the previous block, with lines that a terminal wrapped joined."""
+    """Whether this is a copy of the previous block, with the terminal's line wrapping undone."""
 
     @cached_property
     def lowered(self) -> str:
@@ -63,7 +63,7 @@ class Block:
 
     @cached_property
     def words(self) -> set[bytes]:
-        """Each run of letters in the text, in lowercase."""
+        """The set of words in the text, in lowercase. A word is a run of ASCII letters."""
         return set(self.lowered.encode().translate(_ONLY_LETTERS).split())
 
     def line_number(self, offset: int) -> int:
@@ -71,7 +71,10 @@ class Block:
         return self.first_line + self.text.count("\n", 0, offset)
 
     def lines_around(self, start: int, end: int, reach: int) -> tuple[int, int]:
-        """Widen a span to whole lines, by at most `reach` on each side. CR also ends a line."""
+        """Widen the span `text[start:end]` to whole lines, and return the new offsets.
+
+        At most `reach` characters are added on each side. A carriage return also ends a line.
+        """
         low = max(0, start - reach)
         high = min(len(self.text), end + reach)
         starts = (self.text.rfind(mark, low, start) + 1 for mark in "\r\n")
@@ -80,7 +83,7 @@ class Block:
 
 
 def read_blocks(log: io.BufferedReader, name: str) -> Iterator[Block]:
-    """Yield a log's blocks. The log may be UTF-8 or UTF-16, and compressed with gzip."""
+    """Split a log into blocks of text. It may be UTF-8 or UTF-16, and compressed with gzip."""
     line = 1
     before = ""
     pieces = ((piece, _without_prefixes(piece)) for piece in chain(_pieces(log, name), [""]))
@@ -110,7 +113,11 @@ def _without_prefixes(piece: str) -> str:
 
 
 def _rejoined(piece: str) -> str:
-    """Join each of the longest lines to the next, if a terminal may have wrapped them mid-word."""
+    """Undo a terminal's line wrapping in a piece of a log, or return "" if it shows none.
+
+    The length of the longest line is taken as the terminal's width, and each line of that length is
+    joined to the next line.
+    """
     lines = piece.split("\n")
     width = max(map(len, lines))
     if width not in _TERMINAL_WIDTHS:

@@ -1,4 +1,4 @@
-"""Explain a log: gather its facts, find the known failures, and order them by cause and effect."""
+"""Explain a log: find the known failures in it, and order them by cause and effect."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,31 +25,35 @@ class Cause:
     text: str
     cause: str
     cure: str
-    """The fix."""
+    """The suggested fix, as text for the user. It may end with a shell command."""
     command: str | None
-    """The command at the end of the fix, ready to paste into a shell."""
+    """The shell command that ends the suggested fix, if any, ready to paste."""
     follows: str | None
-    """The kind of another failure in the log that led to this one."""
+    """The `kind` of another failure in the same log that caused this failure, if any."""
 
     @property
     def advice(self) -> str:
-        """The fix without its final command."""
+        """The text of the suggested fix, without the shell command at its end."""
         return split_command(self.cure)[0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """A log's facts, its known failures with the root cause first, and its first error."""
+    """The result of analyzing a log.
+
+    It has what the log shows about the machine, the known failures (root cause first), and the
+    log's first error.
+    """
 
     facts: Facts
     causes: list[Cause]
     error_line: int | None
     excerpt: str
-    """The first error, whether or not it is known, or else the end of the log."""
+    """The lines of the log's first error, or the log's last lines if it has no error."""
 
     @property
     def covers_first_error(self) -> bool:
-        """Whether one of the known failures lies within the lines of the first error."""
+        """Whether a known failure was recognized within the lines of the log's first error."""
         first = self.error_line or 0
         return any(0 <= cause.line - first <= self.excerpt.count("\n") for cause in self.causes)
 
@@ -65,10 +69,10 @@ class _Finding:
 def explain_log(
     log: io.BufferedReader, name: str, size: int | None = None, *, is_own_build: bool = False
 ) -> Explanation:
-    """Explain `log`, starting at its current position, and close it.
+    """Find the known failures in `log`, reading from its current position, and close it.
 
-    With `is_own_build`, the log is that of a hipbuild build, so the fixes refer to the recipe and
-    to hipbuild's flags.
+    Set `is_own_build` if the log comes from a hipbuild build. The suggested fixes then refer to the
+    recipe and to hipbuild's flags.
     """
 
     def blocks() -> Iterator[Block]:
@@ -84,7 +88,7 @@ def explain_log(
 
 
 def explain_text(text: str, *, is_own_build: bool = False) -> Explanation:
-    """Explain a program's output."""
+    """Find the known failures in a program's output, as `explain_log` does for a file."""
     log = io.BytesIO(text.encode(errors="replace"))
     return _explain(read_blocks(io.BufferedReader(log), "the output"), is_own_build=is_own_build)
 
@@ -111,9 +115,10 @@ def _explain(blocks: Iterable[Block], *, is_own_build: bool) -> Explanation:
 
 
 def _findings(scanner: LogScanner, facts: Mapping[str, str]) -> list[_Finding]:
-    """Return the kinds of failure that match the log and agree with its facts.
+    """Return the known failures whose patterns match the log and whose conditions hold.
 
-    Each line counts for one kind only: the first in the tables, with the broad kinds last.
+    If several kinds of failure match one line, the kind listed first in the data files wins, except
+    that kinds marked `broad` are tried last.
     """
     vendor = facts.get("vendor")
     findings: list[_Finding] = []
@@ -133,7 +138,10 @@ def _findings(scanner: LogScanner, facts: Mapping[str, str]) -> list[_Finding]:
 def _finding(
     kind: FailureKind, occurrences: Sequence[Occurrence], facts: Mapping[str, str]
 ) -> _Finding | None:
-    """Return the finding for a kind whose patterns have matched, if its conditions are met."""
+    """Combine the pattern matches of one kind of failure into a finding.
+
+    Return None if the kind's `when` or `ruled_out_by` conditions exclude it for this log.
+    """
     earliest = min(occurrences, key=lambda occurrence: occurrence.line)
     most_specific = next((each for each in occurrences if each.values), earliest)
     nearby = {"package": most_specific.package} if most_specific.package else {}

@@ -1,4 +1,4 @@
-"""What a log shows about the machine and the job, whether or not its failure is known."""
+"""Facts that a log reveals about the machine and the job, such as the GPU and torch version."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +13,10 @@ from hipbuild.rocm.explain.tables import load_tables
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """The facts that `explain` prints. A fact is None if the log shows no value, or several."""
+    """What a log reveals about the machine and the job, as printed by `hipbuild explain`.
+
+    A field is None if the log shows no value for it, or conflicting values.
+    """
 
     vendor: str | None
     """The vendor of the GPU or of the GPU software: amd, nvidia, intel or apple."""
@@ -29,7 +32,10 @@ class Facts:
 
 
 def resolve_facts(seen: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Return one value for each fact. A fact with conflicting values is omitted, not guessed."""
+    """Reduce the values seen in a log for each fact, such as `torch`, to a single value.
+
+    A fact with conflicting values is omitted.
+    """
     facts = {}
     for name, values in seen.items():
         distinct = {_NORMALIZERS.get(name, str)(value) for value in values}
@@ -75,7 +81,10 @@ def _targets_named(gpus: Sequence[str]) -> list[str]:
 
 
 def _device_facts(targets: Sequence[str]) -> dict[str, str]:
-    """Choose the relevant GPU: the only one, or the only discrete one next to an integrated GPU."""
+    """Return facts about the GPU that a failure concerns, given the targets seen in a log.
+
+    That GPU is the only GPU, or else the only discrete one. Otherwise the result is empty.
+    """
     cards = [target for target in targets if not is_integrated(target)]
     if len(targets) == 1:
         return {"target": targets[0]}

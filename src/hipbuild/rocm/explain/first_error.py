@@ -75,7 +75,7 @@ class FirstError:
 
     @property
     def text(self) -> str:
-        """The error and the lines that explain it, or the end of the log if there is no error."""
+        """The first error with its follow-up lines, or the log's last lines if it has no error."""
         lines = [line.rstrip()[:_MAX_LINE_LENGTH] for line in self._text.splitlines()]
         if not self.line:
             return "\n".join(lines[-_LINES_SHOWN:])
@@ -88,7 +88,7 @@ class FirstError:
 
 
 def is_harmless(block: Block, start: int, end: int) -> bool:
-    """Return whether the lines from `start` to `end` are a warning, or only quote an error."""
+    """Return whether `block.text[start:end]` is only a warning, or a quotation of an error."""
     if _harmless().search(block.text[start:end]):
         return True
     warning = block.text.rfind("CMake Warning", max(0, start - MARGIN), end)

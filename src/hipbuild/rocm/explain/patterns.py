@@ -27,16 +27,17 @@ _REGEX_OF_SPECIAL = {
 
 
 def expand_choices(text: str) -> list[str]:
-    """Return every combination of a pattern's choices: `<pip|uv> add` gives two patterns."""
+    """Expand the alternatives in a pattern: `<pip|uv> add` gives `pip add` and `uv add`."""
     parts = _CHOICE.split(text)  # The parts at odd indexes are choices.
     options = (part.split("|") if index % 2 else [part] for index, part in enumerate(parts))
     return list(map("".join, product(*options)))
 
 
 class Pattern:
-    """A pattern without choices.
+    """A pattern for one log message, after `<a|b>` alternatives have been expanded.
 
-    There are thousands, so the regular expression is compiled only if a log has all its `words`.
+    There are thousands of patterns, so a pattern's regular expression is compiled only if a log
+    contains all of its literal words.
     """
 
     def __init__(self, text: str, value_regexes: Mapping[str, str]) -> None:
@@ -48,7 +49,7 @@ class Pattern:
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
-        """The equivalent regular expression, for lowercase text."""
+        """The pattern as a regular expression, to be matched against lowercase text."""
         # Without this, a leading placeholder would be tried at each letter of a long word.
         start_of_word = "(?<![a-z0-9])" if self.text[0] == "{" and self.words else ""
         end_of_word = "(?![a-z0-9])" if self.text[-1].isalnum() else ""
@@ -56,7 +57,7 @@ class Pattern:
 
     @cached_property
     def _parts(self) -> list[str]:
-        """Literal text at even indexes, and special syntax at odd indexes."""
+        """The pattern split into literal text (even indexes) and special syntax (odd indexes)."""
         return _SPECIAL.split(self.text)
 
     @cached_property
@@ -65,7 +66,7 @@ class Pattern:
 
     @cached_property
     def _tail(self) -> re.Pattern[str]:
-        """The regular expression, starting at the pattern's first literal text."""
+        """A regular expression for the pattern without its leading placeholders and wildcards."""
         first = next((index for index in range(0, len(self._parts), 2) if self._parts[index]), 0)
         return re.compile(self._translate(self._parts[first:]), re.ASCII)
 
@@ -85,7 +86,11 @@ class Pattern:
         return _REGEX_OF_SPECIAL.get(special) or f"(?P<{name}>{self._value_regexes[name]})"
 
     def matches(self, block: Block) -> Iterator[re.Match[str]]:
-        """Yield the matches that start outside the block's margins, and not in mid-word."""
+        """Yield the pattern's matches in a block of a log.
+
+        Skip a match that starts in the middle of a word, or in text that belongs to a neighboring
+        block.
+        """
         text = block.lowered
         if not self._may_be_in(text):
             return
@@ -98,7 +103,7 @@ class Pattern:
 
 
 def captured_values(match: re.Match[str], block: Block) -> dict[str, str]:
-    """Return the text that each placeholder has matched, with wrapped lines joined."""
+    """Return the text that each `{placeholder}` of a pattern matched, with line breaks removed."""
     values = {}
     for name in match.re.groupindex:
         text = block.lowered if name in _LOWERCASE_VALUES else block.text
@@ -108,7 +113,7 @@ def captured_values(match: re.Match[str], block: Block) -> dict[str, str]:
 
 
 class PatternIndex:
-    """An index of patterns by their longest word, to skip those that cannot match a block."""
+    """Patterns indexed by their longest word, to find quickly which could match a block."""
 
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         self._by_word: dict[bytes, list[Pattern]] = defaultdict(list)
@@ -116,7 +121,7 @@ class PatternIndex:
             self._by_word[max(pattern.words, key=len, default=b"")].append(pattern)
 
     def candidates(self, block: Block) -> list[Pattern]:
-        """Return the patterns whose words all occur in the block."""
+        """Return the patterns that could match `block`, because it has all their literal words."""
         keys = (b"", *(self._by_word.keys() & block.words))
         indexed = (pattern for key in keys for pattern in self._by_word[key])
         return [pattern for pattern in indexed if pattern.words <= block.words]

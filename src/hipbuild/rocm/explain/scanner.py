@@ -1,4 +1,4 @@
-"""Scan a log once, and record its facts, its first error, and the failure patterns that match."""
+"""Scan a log once for known failures, its first error, and facts such as the GPU model."""
 
 import functools
 import re
@@ -27,11 +27,11 @@ class Occurrence:
     text: str
     values: dict[str, str]
     package: str | None
-    """The package of the last file path in the log, up to the end of this line."""
+    """The Python package that was probably involved, judging by the last file path so far."""
 
 
 class _AllPatterns:
-    """All the patterns of the tables, and the kind of failure or the fact that each belongs to."""
+    """Every pattern in the data files, mapped to the failure or the fact that it detects."""
 
     def __init__(self, tables: Tables) -> None:
         self.general = {kind.kind: parse_patterns(kind.patterns) for kind in tables.failure}
@@ -59,7 +59,7 @@ def _all_patterns() -> _AllPatterns:
 
 
 class LogScanner:
-    """Collects what a log shows, block by block. Its memory use does not grow with the log."""
+    """Matches all known patterns against a log, block by block, in constant memory."""
 
     def __init__(self) -> None:
         self.first_error = FirstError()
@@ -80,12 +80,19 @@ class LogScanner:
                 self._record_failure(pattern, block)
 
     def occurrences_of(self, kind: FailureKind, *, shows_rocm: bool) -> list[Occurrence]:
-        """Return the first match of each of a kind's patterns, in the order of the table."""
+        """Return the first match in the log of each pattern for one kind of failure.
+
+        Set `shows_rocm` if the log is known to be from an AMD machine, to include the kind's
+        `rocm_patterns`. The matches are in the order in which the patterns are listed.
+        """
         patterns = (self._patterns.with_rocm if shows_rocm else self._patterns.general)[kind.kind]
         return [self._occurrences[each] for each in patterns if each in self._occurrences]
 
     def facts(self) -> dict[str, list[str]]:
-        """Return each fact's values in log order, from the first of its sources that matched."""
+        """Return the values seen in the log for each fact, such as `torch`, in log order.
+
+        facts.toml may list several ways to detect a fact. Only the first that matched is used.
+        """
         facts: dict[str, list[str]] = {}
         for source, lines in self._values.items():
             if lines:
@@ -142,7 +149,10 @@ def _is_real_failure(kind: FailureKind, block: Block, start: int, end: int) -> b
 
 
 def _quote(block: Block, start: int, end: int, match: re.Match[str]) -> str:
-    """Return a match's lines joined into one. A long line is cut at its start."""
+    """Return the log lines around a match as one line, to show to the user.
+
+    If the text is too long, its beginning is dropped so that the match stays visible.
+    """
     if match.end() - start > MAX_QUOTE_LENGTH:
         space = block.text.find(" ", match.end() - MAX_QUOTE_LENGTH, match.start())
         start = space if space >= 0 else match.start()

@@ -1,4 +1,4 @@
-"""Load the data files: the kinds of failure in kinds/, and the facts and values in facts.toml."""
+"""Load the data files of `hipbuild explain`: the known failures in kinds/, and facts.toml."""
 
 import functools
 from collections.abc import Iterable
@@ -33,18 +33,18 @@ class FailureKind(Table, frozen=True, kw_only=True):
 
 
 class FactSource(Table, frozen=True, kw_only=True):
-    """One way to learn a fact from a log. If a pattern matches, the fact has a value."""
+    """One way to detect a fact, such as the torch version, by matching patterns in a log."""
 
     name: str
     patterns: tuple[str, ...]
     value: str | None = None
-    """A fixed value. Without it, the value is captured by the pattern."""
+    """The fact's value when a pattern matches. If None, the value is captured from the log."""
     capture: str | None = None
-    """The placeholder that captures the value. By default it has the name of the fact."""
+    """The name of the `{placeholder}` that captures the value. Defaults to the fact's name."""
 
 
 class Tables(Table, frozen=True, kw_only=True):
-    """The contents of all the data files. facts.toml describes its own keys."""
+    """The contents of facts.toml and kinds/*.toml. Comments in facts.toml describe the keys."""
 
     harmless: tuple[str, ...]
     wrappers: tuple[str, ...]
@@ -58,7 +58,7 @@ class Tables(Table, frozen=True, kw_only=True):
 
 @functools.cache
 def load_tables() -> Tables:
-    """Read and validate the data files."""
+    """Read and validate facts.toml and kinds/*.toml."""
     directory = Path(__file__).parent
     tables = parse_toml((directory / "facts.toml").read_text(encoding="utf-8"))
     tables["failure"] = [
@@ -70,6 +70,6 @@ def load_tables() -> Tables:
 
 
 def parse_patterns(texts: Iterable[str]) -> list[Pattern]:
-    """Return a new Pattern for each alternative of each text."""
+    """Parse pattern strings, creating a separate `Pattern` for each `<a|b>` alternative."""
     values = load_tables().values
     return [Pattern(variant, values) for text in texts for variant in expand_choices(text)]

@@ -1,4 +1,4 @@
-"""Choose one of the templates for a cause or a fix, and fill in its variables."""
+"""Produce the text of a failure's cause and fix from the templates in kinds/*.toml."""
 
 import re
 import shlex
@@ -14,7 +14,11 @@ class ShellText(str):
 
 
 class _Restriction(NamedTuple):
-    """A situation in which some advice does not work, and what to say if nothing else does."""
+    """A rule that filters out fixes that the user cannot apply.
+
+    When `condition` is true, fixes that match `unusable` are skipped. If no fix is left, `fallback`
+    is shown.
+    """
 
     condition: str
     unusable: re.Pattern[str]
@@ -40,20 +44,24 @@ _RESTRICTIONS = (
 
 
 def is_true(condition: str, variables: Mapping[str, str]) -> bool:
-    """Evaluate a condition: `name` is true if that variable is set, `name=value` if it is equal."""
+    """Evaluate a condition of the form `name` (the variable is set) or `name=value`."""
     name, _, value = condition.partition("=")
     return variables.get(name) == value if value else name in variables
 
 
 def render(templates: Sequence[str], variables: Mapping[str, str]) -> str:
-    """Fill in the first template whose guard is true and whose variables are all set."""
+    """Fill in the first template that applies.
+
+    A template applies if all the variables that it uses are set, and its optional prefix `if
+    CONDITION: ` is true.
+    """
     return next(_applicable(templates, variables))
 
 
 def render_fix(templates: Sequence[str], variables: Mapping[str, str]) -> str:
-    """Like `render`, but skip advice that the user cannot follow.
+    """Fill in the first template for a fix that applies and that the user can follow.
 
-    A Linux command is of no use on Windows, and a pip option is of no use for a hipbuild build.
+    Linux commands are skipped for a log from Windows, and pip options for a hipbuild build.
     """
     restrictions = [each for each in _RESTRICTIONS if is_true(each.condition, variables)]
     for fix in _applicable(templates, variables):
@@ -81,7 +89,7 @@ def _fill(template: str, variables: Mapping[str, str]) -> str:
 
 
 def split_command(fix: str) -> tuple[str, str | None]:
-    """Split a fix into its advice and its final command, which is None if there is none."""
+    """Split the text of a fix into its prose and its trailing shell command (or None)."""
     advice, separator, command = fix.rpartition(": `")
     is_final = separator and command.endswith("`") and command.count("`") == 1
     return (advice, command[:-1]) if is_final else (fix, None)

@@ -1,4 +1,4 @@
-"""Derive the variables that templates use from a log's facts and a pattern's captured values."""
+"""Compute the variables for the cause and fix templates from the values found in a log."""
 
 import re
 import shlex
@@ -24,7 +24,10 @@ _Variables = Iterator[tuple[str, str]]
 
 
 def with_derived(known: Mapping[str, str]) -> dict[str, str]:
-    """Return the known variables, together with all those that can be derived from them."""
+    """Return the template variables in `known`, plus those that can be computed from them.
+
+    For example, `target` gives `arch`, the `--arch` option for a suggested command.
+    """
     variables = dict(known)
     variables.update(_from_target(variables.get("target")))
     variables.update(_from_installer(variables))
@@ -61,7 +64,10 @@ def _from_installer(variables: Mapping[str, str]) -> _Variables:
 
 
 def _torch_index(variables: Mapping[str, str]) -> str | None:
-    """Return the ROCm index that the log names, or else PyTorch's for the log's ROCm release."""
+    """Return the URL of the index from which to suggest installing a ROCm torch, if known.
+
+    This is the ROCm index that the log mentions, or else PyTorch's index for the ROCm version.
+    """
     if mentions_rocm(variables.get("index", "")):
         return variables["index"]
     in_torch_version = re.search(r"\+rocm(\d+\.\d+)", variables.get("torch", ""))
@@ -72,15 +78,15 @@ def _torch_index(variables: Mapping[str, str]) -> str | None:
 
 
 def _from_package(variables: Mapping[str, str]) -> _Variables:
-    """Yield the package's name, its built-in recipe, and the hipbuild command that builds it."""
+    """Yield template variables for the failing package: its name, recipe and build command."""
     name = package_name(variables["package"])
     yield "package", name
-    if variables.get("installer") == "hipbuild":  # That command is the one that has just failed.
+    if variables.get("installer") == "hipbuild":  # Do not suggest the command that just failed.
         return
     if found := None if is_recipe_path(name) else recipe_named(name, ()):
         yield "recipe", found.recipe.name
         command = ["hipbuild", found.recipe.kind, found.recipe.name]
-    # Unless the log shows that it came from the index, that name may be an unrelated package's.
+    # Suggest PyPI only if the log shows an sdist download: the name may be an unrelated project's.
     elif name == variables.get("sdist"):
         command = ["hipbuild", "wheel", f"pypi:{name}"]
     else:
@@ -89,14 +95,17 @@ def _from_package(variables: Mapping[str, str]) -> _Variables:
 
 
 def _from_component(name: str) -> _Variables:
-    """Yield the name for `requires.components`, if the managed ROCm offers this library."""
+    """Yield the variable `installable` if the managed ROCm offers the library `name`.
+
+    Its value is the name to add to a recipe's `requires.components`.
+    """
     offered = {component.replace("_", "-"): component for component in load_pins().components}
     if installable := offered.get(name.replace("_", "-").removesuffix("64")):
         yield "installable", installable
 
 
 def _from_rejected_target(asked: str) -> _Variables:
-    """Yield one variable that says why a compiler has rejected the target `asked`."""
+    """Yield a template variable that explains why a compiler rejected the GPU target `asked`."""
     try:
         targets = parse_targets([asked])
     except InputError as error:

@@ -31,10 +31,14 @@ def runtimes_for(
     *,
     after_torch: bool = True,
 ) -> list[Runtime]:
-    """Return the runtimes that `python` would load, in order, followed by any fallbacks.
+    """Return the ROCm runtimes in which to try loading an artifact with `python`, best first.
 
-    The fallbacks are the toolchains' libraries. Set `after_torch` to False if the artifact is
-    loaded before torch is imported, in which case the machine's ROCm takes precedence.
+    If torch bundles a ROCm, that runtime is used. Otherwise this machine's ROCm comes first, and
+    the libraries of installed toolchains (or only of `built_with`) follow as fallbacks. `--rocm`
+    restricts the choice.
+
+    Set `after_torch` to False if the artifact is loaded before torch is imported. This machine's
+    ROCm then takes precedence over torch's.
     """
     machine = machine_runtime(settings.runtime_paths)
     if bundled := torch_runtime(python.torch):
@@ -56,9 +60,10 @@ def runtimes_for(
 def choose_environment(
     python: Interpreter, needs: Needs, runtimes: Sequence[Runtime], *, is_builder: bool
 ) -> RuntimeEnvironment:
-    """Choose the first runtime that has every ROCm library that the artifact requires.
+    """Choose the environment for checking an artifact that has the requirements `needs`.
 
-    If none does, choose the user's own runtime, so that the checks report what it is missing.
+    It uses the first of `runtimes` that has every required ROCm library. If none has, it uses the
+    runtime that the user would run with, so that the checks report the missing libraries.
     """
     required = needs.of("rocm")
     compatible = next((runtime for runtime in runtimes if not runtime.missing(required)), None)
@@ -74,9 +79,10 @@ def choose_environment(
 def environments_for_build(
     python: Interpreter, needs: Needs, runtimes: Sequence[Runtime], to_complete: Candidate | None
 ) -> Iterator[RuntimeEnvironment]:
-    """Yield the environment to load a build in, and then fallbacks to try if loading fails.
+    """Yield the environments in which to try loading a newly built artifact, best first.
 
-    `to_complete` is a toolchain that may download components that are only needed for loading.
+    The caller asks for the next environment only if loading failed. `to_complete` is a toolchain
+    into which the libraries that are needed for loading may be downloaded.
     """
     while True:
         environment = choose_environment(python, needs, runtimes, is_builder=True)
@@ -97,7 +103,11 @@ def environments_for_build(
 def environment_on_node(
     environment: RuntimeEnvironment, needs: Needs, locate: Callable[[str], Path | None]
 ) -> RuntimeEnvironment:
-    """Prefer a GPU node's own ROCm to a fallback. `locate` finds a library on the node by name."""
+    """Adapt `environment` to a remote GPU node, by using the node's own ROCm if it has one.
+
+    The environment is unchanged if it already uses the ROCm that the user will run with. `locate`
+    returns the path of a library on the node, given its soname.
+    """
     local = environment.loads_under
     major = min(needs.hip_majors, default=local.hip_major if local else None)
     if not major or (local and local.is_users):
@@ -107,7 +117,7 @@ def environment_on_node(
 
 
 def available_runtimes(needs: Needs, settings: Settings) -> Iterator[Runtime]:
-    """Yield the runtimes that satisfy `needs` without a download, starting with the machine's."""
+    """Yield the installed runtimes that have every ROCm library in `needs`, the machine's first."""
     complete = (c for c in candidates_for(settings, None) if c.can_run(components_for(needs, c)))
     toolchains = map(toolchain_runtime, complete)
     machine = None if settings.rocm else machine_runtime(settings.runtime_paths)
@@ -117,10 +127,10 @@ def available_runtimes(needs: Needs, settings: Settings) -> Iterator[Runtime]:
 
 
 def runtime_for_command(python: Interpreter, needs: Needs, settings: Settings) -> Runtime:
-    """Return the runtime to run a user's program with.
+    """Return the ROCm runtime to run a user's program with.
 
-    If torch has a ROCm, that is always used. Otherwise, this is the first runtime with all the
-    required libraries, or else the managed ROCm, whose missing components are installed.
+    If torch bundles or links a ROCm, that ROCm is always used. Otherwise, use the first runtime
+    with all the libraries in `needs`, or else the managed ROCm, installing what it is missing.
     """
     runtime = torch_runtime(python.torch) or linked_runtime(python.torch)
     runtime = runtime or _compatible_runtime(python, needs, settings)
@@ -148,7 +158,10 @@ def _compatible_runtime(python: Interpreter, needs: Needs, settings: Settings) -
 
 
 def downloaded_runtime(needs: Needs, settings: Settings) -> Runtime | None:
-    """Install and return the managed runtime for `needs`, or None if it is not compatible."""
+    """Install the libraries in `needs` into the managed ROCm, and return its runtime.
+
+    Return None if no managed ROCm has the required major version of HIP.
+    """
     for candidate in candidates_for(settings, None):
         if candidate.origin == "managed" and needs.hip_majors <= {candidate.hip.major}:
             candidate.provide(components_for(needs, candidate), runtime=True)

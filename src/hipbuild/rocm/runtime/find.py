@@ -59,7 +59,7 @@ def linked_runtime(torch: Torch | None) -> Runtime | None:
 
 
 def bare_runtime(rocm: str | None) -> Runtime | None:
-    """Return the ROCm that `--rocm` points to, if it is a runtime without a toolchain."""
+    """Return the runtime in the `--rocm` directory, if it has ROCm's libraries but no compiler."""
     root = Path(rocm or "").absolute()
     library = next(newest_first(root, _HIP_LIBRARIES), None) if rocm else None
     if not library:
@@ -72,7 +72,10 @@ def bare_runtime(rocm: str | None) -> Runtime | None:
 
 
 def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtime | None:
-    """Return a toolchain's runtime, or None if it is not installed. This downloads nothing."""
+    """Return a toolchain's libraries as a runtime, or None if the toolchain is not installed.
+
+    Set `is_users` if the user will run the artifact with this ROCm. Nothing is downloaded.
+    """
     if candidate.state != "ready":
         return None
     toolchain = candidate.provide(())
@@ -89,7 +92,7 @@ def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtim
 
 
 def node_runtime(hip_library: Path) -> Runtime:
-    """Return the ROCm on a runner's node, given the path of its HIP library there."""
+    """Return the ROCm runtime of a remote GPU node, given the path of libamdhip64 on that node."""
     return Runtime(
         title="the node's ROCm",
         directories=(hip_library.parent,),

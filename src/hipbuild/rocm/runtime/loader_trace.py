@@ -18,7 +18,7 @@ _VERSION = re.compile(r"(?<!weak) version `(.+)' not found \(required by (.*)\)$
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    """The libraries that the loader found for a file, and everything that it failed to resolve."""
+    """The libraries that the dynamic loader found for a file, and what it failed to resolve."""
 
     found: dict[str, str]
     missing: list[str]
@@ -33,12 +33,15 @@ class Trace:
 
 
 def without_preloads(loader: list[str]) -> list[str]:
-    """Remove `--preload` from a private loader's command, as it would hide missing dependencies."""
+    """Remove the `--preload` option from a command that runs the dynamic loader (ld.so).
+
+    Preloaded libraries would hide a file's missing dependencies.
+    """
     return loader[: loader.index("--preload")] if "--preload" in loader else loader
 
 
 def read_trace(output: str) -> Trace:
-    """Parse what the loader prints under `TRACE_VARIABLES`."""
+    """Parse the `ldd`-style output of the dynamic loader, run with `TRACE_VARIABLES` set."""
     missing, versions = _MISSING.findall(output), _VERSION.findall(output)
     return Trace(
         found=dict(_FOUND.findall(output)),

@@ -24,17 +24,17 @@ class Runtime:
     title: str
     directories: tuple[Path, ...]
     is_users: bool
-    """True for the ROCm that will run the artifact; False for a fallback if that is unknown."""
+    """Whether the user is known to run artifacts with this ROCm. False for a mere fallback."""
     is_found_unaided: bool = False
-    """True if the loader finds these libraries without a change to its search path."""
+    """Whether the dynamic loader finds these libraries without changes to its search path."""
     toolchain: Toolchain | None = None
     library_elsewhere: Path | None = None
     """The path of libamdhip64 on a remote node. It may not exist on this machine."""
     provider: Candidate | None = field(default=None, compare=False)
-    """The toolchain candidate that can install more components."""
+    """The toolchain that these libraries belong to, through which more can be installed."""
     left_out: tuple[str, ...] = ()
     stub_dir: Path | None = None
-    """The directory with an empty stub for each library in `left_out`."""
+    """A directory of empty libraries that replace the uninstalled ones named in `left_out`."""
 
     def __str__(self) -> str:
         if self.left_out:
@@ -55,7 +55,7 @@ class Runtime:
 
     @property
     def private_loader(self) -> Path | None:
-        """The managed ROCm's own dynamic loader, or None for any other runtime."""
+        """The dynamic loader (ld.so) that the managed ROCm bundles, or None for other runtimes."""
         directory = self.toolchain.private_dir if self.toolchain else None
         return directory / LOADER_NAME if directory else None
 
@@ -82,10 +82,13 @@ class Runtime:
     def launch(
         self, inherited: Mapping[str, str], needed: Sequence[str] = (), more: Sequence[Path] = ()
     ) -> tuple[list[str], dict[str, str]]:
-        """Return a command prefix (empty without a private loader) and the variables to set.
+        """Return the command prefix and environment variables that run a program with this ROCm.
 
-        `needed` lists the libraries that torch would already have loaded. Any whose file name
-        differs from its soname is preloaded. `more` lists additional library directories.
+        The prefix is empty unless the runtime bundles its own dynamic loader. `inherited` is the
+        environment to extend, and `more` lists additional library directories.
+
+        `needed` lists the sonames that importing torch would already have loaded. Such a library is
+        preloaded if its file name differs from its soname, since it could not be found otherwise.
         """
         others = [*map(str, more), *filter(None, inherited.get(SEARCH_VARIABLE, "").split(":"))]
         if self.toolchain and self.toolchain.private_dir:
@@ -117,8 +120,8 @@ class RuntimeEnvironment:
 
     python: Interpreter
     rocm: Runtime | None
-    """The ROCm that will run the artifact, if that is known."""
+    """The ROCm that the user will run the artifact with, if that is known."""
     loads_under: Runtime | None
-    """The runtime that the checks use: `rocm`, or a fallback."""
+    """The ROCm that the checks load the artifact with. It can differ from `rocm`."""
     is_builder: bool
-    """True during a build, where the machine does not have to be able to run the artifact."""
+    """Whether the checks are part of a build, whose artifact may be meant for other machines."""

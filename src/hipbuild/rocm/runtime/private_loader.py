@@ -1,7 +1,8 @@
 """Make the managed ROCm available to a program and all of its child processes.
 
-Prefixing a command with the loader affects only one process. These variables are inherited:
-they load csrc/private_loader/audit.c, which restarts each process that uses ROCm under the loader.
+The managed ROCm needs its own glibc and dynamic loader, called the private loader. Prefixing a
+command with that loader affects only one process. So this module sets environment variables that
+load csrc/private_loader/audit.c, which restarts each process that uses ROCm under that loader.
 """
 
 from collections.abc import Mapping
@@ -20,7 +21,10 @@ _TLS_RESERVE = "glibc.rtld.optional_static_tls=8192"
 def private_loader_variables(
     runtime: Runtime, inherited: Mapping[str, str], cache_dir: Path, temp_dir: Path | None = None
 ) -> dict[str, str]:
-    """Return the variables to set if the runtime has a private loader."""
+    """Return environment variables that make programs use the runtime's own dynamic loader.
+
+    For a runtime without its own loader, the result only disables any such setup in `inherited`.
+    """
     toolchain = runtime.toolchain
     if not (toolchain and toolchain.private_dir):
         # An enclosing `hipbuild run` must not override this runtime.

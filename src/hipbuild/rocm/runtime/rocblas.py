@@ -16,7 +16,7 @@ _KERNEL_DIRECTORIES = ("rocblas/library", "rocblas/*/library", "library", "../ro
 
 
 def uses_rocblas(libraries_or_components: Iterable[str]) -> bool:
-    """Return whether any of these is rocBLAS, or calls it."""
+    """Return whether any of these sonames or ROCm component names is rocBLAS or depends on it."""
     return any(map(_ROCBLAS_USERS.fullmatch, libraries_or_components))
 
 
@@ -37,7 +37,11 @@ def rocblas_processors(runtime: Runtime) -> set[str]:
 def unsupported_targets(
     runtime: Runtime, gpus: Iterable[Target]
 ) -> Iterator[tuple[Target, Sibling | None]]:
-    """Yield each target that rocBLAS has no kernels for, with a supported sibling or None."""
+    """Yield (GPU, substitute) for each of `gpus` that the runtime's rocBLAS has no kernels for.
+
+    The substitute is a supported architecture whose code the GPU can run with
+    HSA_OVERRIDE_GFX_VERSION, or None.
+    """
     supported = rocblas_processors(runtime)
     for target in gpus:
         if supported and supported.isdisjoint(members_of(target)):

@@ -1,8 +1,8 @@
 """Stub out the large ROCm libraries that an artifact depends on only indirectly.
 
-The managed ROCm does not download these just to load an artifact, because loading never calls them.
-The artifact's own symbols resolve to the real libraries that it links, and those libraries' imports
-are all weak. The loader therefore accepts an empty library in their place.
+These libraries are not downloaded into the managed ROCm just to check that an artifact loads,
+because loading never calls them. The artifact's own symbols resolve to the real libraries that it
+links, whose imports are all weak. So the dynamic loader accepts an empty library as a substitute.
 """
 
 import tempfile
@@ -28,7 +28,10 @@ def components_for(needs: Needs, toolchain: Candidate) -> list[str]:
 
 
 def with_stubs(environment: RuntimeEnvironment, needs: Needs, temp_dir: Path) -> RuntimeEnvironment:
-    """Return the environment with an empty stub for each indirect dependency that is missing."""
+    """Return `environment` with empty libraries in place of missing indirect dependencies.
+
+    This applies only to the managed ROCm. The empty libraries are created under `temp_dir`.
+    """
     runtime = environment.loads_under
     left_out = _needed_only_indirectly(runtime, needs) if runtime else []
     if not (runtime and runtime.private_loader and left_out):
@@ -41,9 +44,10 @@ def with_stubs(environment: RuntimeEnvironment, needs: Needs, temp_dir: Path) ->
 
 
 def install_full_runtime(environment: RuntimeEnvironment, needs: Needs) -> RuntimeEnvironment:
-    """Install everything needed to run the artifact, and return the environment without stubs.
+    """Install all the ROCm libraries that an artifact needs to run on a GPU.
 
-    If the installation fails, warn and return `environment` unchanged.
+    Return `environment` without its empty stub libraries. If the installation fails, warn and
+    return `environment` unchanged.
     """
     runtime = environment.loads_under
     if not (runtime and runtime.provider):

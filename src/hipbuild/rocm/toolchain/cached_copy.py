@@ -1,4 +1,4 @@
-"""Copy a managed toolchain into the cache, so the cache works without the home directory."""
+"""Copy a managed toolchain into the cache, for machines that get only the cache directory."""
 
 import json
 import os
@@ -13,7 +13,10 @@ from hipbuild.rocm.toolchain.candidate import Candidate
 
 
 def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
-    """Copy a toolchain from the home directory. One in a configured location is not copied."""
+    """Copy a managed toolchain into hipbuild's cache directory, or update an earlier copy.
+
+    Do nothing unless the toolchain is in its default location in the user's home directory.
+    """
     if rocm.origin != "managed" or rocm.home.parent != home_toolchain_dir():
         return
     home = rocm.home
@@ -48,7 +51,7 @@ def copy_into_cache(rocm: Candidate, settings: Settings) -> None:
 
 
 def _is_up_to_date(copy: Path, home: Path) -> bool:
-    """Return whether the two toolchains' records are equal, ignoring their last location."""
+    """Return whether `copy` and `home` have the same toolchain.json, apart from `location`."""
     try:
         ours = json.loads((copy / record.FILE_NAME).read_bytes())
         theirs = json.loads((home / record.FILE_NAME).read_bytes())
@@ -58,7 +61,10 @@ def _is_up_to_date(copy: Path, home: Path) -> bool:
 
 
 def _has_additions(copy: Path, home: Path) -> bool:
-    """Return whether installed programs depend on the copy, or files were added to it."""
+    """Return whether replacing the toolchain in `copy` with that in `home` would lose anything.
+
+    That is so if installed programs depend on `copy`, or if someone has added files to it.
+    """
     added = (path.relative_to(copy) for path in record.tree_of(copy).foreign())
     return any(record.dependents_of(copy)) or not all(os.path.lexists(home / p) for p in added)
 

@@ -15,13 +15,20 @@ State = Literal["absent", "moved", "ready"]
 
 
 class Candidate(ABC):
-    """A ROCm that can be chosen for a build. The defaults here assume it is fully installed."""
+    """A ROCm toolchain that can be chosen for a build, and may not be installed yet.
+
+    The default method implementations are for a toolchain that is fully installed.
+    """
 
     rocm: Version
     hip: Version
     home: Path
     origin: str
-    """`managed`, `shared`, or how it was found."""
+    """Where the toolchain comes from.
+
+    This is `managed` if hipbuild installs it for this user, and `shared` if hipbuild installed it
+    in a read-only directory. Otherwise it says how the ROCm was found, such as `ROCM_PATH`.
+    """
     hides_components = False
     """Whether a build sees only the components that its recipe requires."""
 
@@ -30,22 +37,25 @@ class Candidate(ABC):
 
     @property
     def state(self) -> State:
-        """The compiler's state. `provide` installs it if absent, and repairs it if it was moved."""
+        """Whether the compiler is `ready`, `absent`, or `moved` since it was installed.
+
+        `provide` installs an absent compiler, and repairs a moved one.
+        """
         return "ready"
 
     def download_size(self, _components: Sequence[str], /, *, runtime: bool = False) -> int:  # noqa: ARG002
-        """Return how many bytes `provide` would download."""
+        """Return how many bytes must be downloaded to install the given components."""
         return 0
 
     def can_run(self, _components: Sequence[str], /) -> bool:
-        """Return whether everything that these components need to run on a GPU is installed."""
+        """Return whether the given components have everything installed to run on a GPU."""
         return True
 
     def view(self, components: Sequence[str], _directory: Path, /) -> Toolchain:
-        """Install what is missing, and return a ROCm that exposes only what `identity` covers.
+        """Install any missing `components`, and return the toolchain as a build should see it.
 
-        The view may be created in the given directory, which must not exist yet. The caller removes
-        the directory.
+        A subclass may hide all other components, by creating a tree of symlinks in the given
+        directory. That directory must not exist yet, and the caller removes it.
         """
         return self.provide(components)
 
@@ -55,16 +65,20 @@ class Candidate(ABC):
 
     @abstractmethod
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        """Return the build key's values for the compiler and each component, without paths."""
+        """Return path-independent values that identify the compiler and each of `components`.
+
+        They become part of the build key.
+        """
 
     @abstractmethod
     def provide(
         self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
     ) -> Toolchain:
-        """Install the components that are missing, and return the toolchain.
+        """Install any missing `components`, and return the toolchain.
 
-        `runtime` also installs the libraries that the components call at run time. `lean` skips the
-        parts that are needed only on a GPU: kernel files, and the largest of those libraries.
+        With `runtime`, also install the libraries that the components call at run time. With
+        `lean`, skip what is needed only on a GPU: precompiled kernels, and the largest run-time
+        libraries.
         """
 
 
@@ -81,13 +95,13 @@ class ExistingToolchain(Candidate):
         self._value_cache = value_cache
 
     def unavailable_components(self, components: Sequence[str]) -> list[str]:
-        """Return the components whose files are not found."""
+        """Return the `components` that this installation does not have."""
         return [name for name in components if not evidence_of(self._toolchain, name)]
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        """Return digests that cover the entire installation, since a build can see all of it."""
+        """Return digests of the whole installation for the build key. A build can see all of it."""
         return identity_of(self._toolchain, components, self._value_cache)
 
     def provide(self, _components: Sequence[str], /, **_options: bool) -> Toolchain:
-        """Return the toolchain. Nothing is ever installed into it."""
+        """Return the toolchain as it is, without installing anything."""
         return self._toolchain

@@ -22,7 +22,7 @@ class ToolchainNeeds:
 
     recipe: str
     requires: Callable[[Candidate], Requires]
-    """Return the recipe's requirements for a candidate. They can depend on its HIP version."""
+    """Return the recipe's `[requires]` table for a toolchain. It can vary by HIP version."""
     torch: TorchHip | None
     self_test: Callable[[Toolchain], None]
     dry_run: bool
@@ -42,9 +42,9 @@ class ToolchainChoice:
 def choose_toolchain(
     settings: Settings, interpreter: Interpreter, needs: ToolchainNeeds
 ) -> ToolchainChoice:
-    """Return the best compatible ROCm, without downloading anything.
+    """Return the best ROCm toolchain that meets `needs`, without downloading anything.
 
-    A toolchain that is already installed must also pass its self-test.
+    A toolchain that is already installed must also be able to compile a test kernel.
     """
     candidates = candidates_for(settings, interpreter.scripts_dir)
     if needs.torch:

@@ -1,7 +1,7 @@
 """Identify a host compiler by what it does, independently of where it is installed.
 
-`--version` is not enough, because wrappers and spec files do not change it. `-###` prints the
-commands that the compiler would run, including any flags that those add, without running them.
+`--version` is not enough, because wrapper scripts and spec files do not change its output. With
+`-###`, a compiler prints the commands that it would run, including flags from those sources.
 """
 
 import os
@@ -32,21 +32,22 @@ _SYSTEM_DIRS = ("/usr", "/lib", "/lib64", "/bin", "/dev")
 
 @dataclass(frozen=True)
 class CompilerFacts:
-    """What `-###` shows about a host compiler."""
+    """Properties of a host compiler, read from the commands that it prints with `-###`."""
 
     identity: str
     program_dirs: list[str]
     """The directories that the compiler searches for binutils before PATH."""
     links_pie: bool
-    """Whether its programs are position-independent by default."""
+    """Whether the compiler links position-independent executables by default."""
 
 
 def ask_compiler(
     compiler: Path, language: str, environment: Mapping[str, str], value_cache: ValueCache | None
 ) -> CompilerFacts:
-    """Ask a compiler what it would run to build a program.
+    """Describe a compiler from the commands that it would run to build a program (`-###`).
 
-    The result is not cached, because no file time would show a change to a nested wrapper.
+    The result is not cached: if a wrapper script calls another script, no modification time that
+    hipbuild knows of would reveal a change to the inner script.
     """
     command = (str(compiler), "-x", language, *_DRY_RUN_ARGUMENTS)
     output = process.run(command, cwd=Path("/"), env=environment).stderr
@@ -70,13 +71,16 @@ def _is_readable_file(path: Path) -> bool:
 
 
 def _split_command(line: str) -> list[str]:
-    """Split a command line from `-###`. shlex would be slower than running the compiler."""
+    """Split a command that `-###` printed into arguments. shlex is too slow for this."""
     arguments = re.findall(r'"(?:\\.|[^"\\])*"|\S+', line)
     return [re.sub(r"\\(.)", r"\1", argument.strip('"')) for argument in arguments]
 
 
 def _standard_dirs(commands: list[list[str]]) -> tuple[str, ...]:
-    """Return the system's and the compiler's directories, which are identified by version."""
+    """Return the system directories, plus the compiler's install prefix as seen in `commands`.
+
+    Files in these directories are not hashed, because the compiler's version identifies them.
+    """
     paths = [
         os.path.normpath(argument) for argument in chain(*commands) if argument.startswith("/")
     ]
@@ -86,7 +90,7 @@ def _standard_dirs(commands: list[list[str]]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class _Paths:
-    """Replaces the paths in a command with digests of their contents."""
+    """Rewrites compiler commands to be location-independent, by replacing paths with digests."""
 
     standard_dirs: tuple[str, ...]
     value_cache: ValueCache | None

@@ -1,4 +1,4 @@
-"""Find ROCm installations from variables, PATH, AMD's pip SDK and the default locations."""
+"""Find ROCm installations through environment variables, PATH, AMD's pip SDK and /opt/rocm."""
 
 import os
 import shutil
@@ -24,11 +24,14 @@ class FoundRocm:
     found_by: str
     rocm: Version | None = None
     ambient: bool = True
-    """Whether the environment selected it. If so, variables may also locate its missing parts."""
+    """Whether it was selected by the user's environment or by `--rocm`.
+
+    If so, variables such as HIP_CLANG_PATH may supply parts that are outside the directory.
+    """
 
 
 def discover(scripts_dir: Path | None, system: Path = Path("/")) -> Iterator[FoundRocm]:
-    """Yield each directory that contains HIP, starting with those from the environment."""
+    """Yield each ROCm installation on this machine, those named by the environment first."""
     seen = set()
     for location in _locations(scripts_dir, system):
         root = core_of(location.root)
@@ -59,7 +62,7 @@ def _locations(scripts_dir: Path | None, system: Path) -> Iterator[FoundRocm]:
 
 
 def ask_sdk(program: Path) -> FoundRocm | None:
-    """Return the development tree of AMD's pip SDK, or None if `rocm[devel]` is not installed."""
+    """Locate AMD's pip SDK by running its `rocm-sdk` program. Return None without `rocm[devel]`."""
     try:
         root = process.run([program, "path", "--root"])
         version = Version(process.run([program, "version"]).stdout)

@@ -22,7 +22,7 @@ _HINT = "install g++, or specify a compiler in the setting host-compiler (HIPBUI
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
-    """The compilers for host code."""
+    """The C and C++ compilers for host (CPU) code."""
 
     cxx: Path
     cc: Path | None
@@ -30,13 +30,13 @@ class Host:
     gcc_dir: Path | None
     """The GCC installation that `cxx` takes libstdc++ from."""
     behaviour: Mapping[str, str | None]
-    """What the two compilers would run, and the versions of the binutils that they would use."""
+    """Values that identify the C compiler, the C++ compiler, `as`, `ld` and `ar`, by tool."""
     links_pie: bool
     """Whether `cxx` makes position-independent programs by default. Red Hat's GCC does not."""
 
     @property
     def identity(self) -> dict[str, str | None]:
-        """The build key's values for these compilers, without paths."""
+        """Path-independent values that identify these compilers in the build key."""
         return {
             "compiler": self.compiler_version,
             **self.behaviour,
@@ -69,7 +69,10 @@ def find_host(
     variables: Mapping[str, str] | None = None,
     value_cache: ValueCache | None = None,
 ) -> Host:
-    """Find the requested compiler, or the default. `variables` are those passed to builds."""
+    """Find and describe the C++ compiler `requested` (default: g++, c++ or clang++).
+
+    `variables` are the environment variables that builds will run the compiler with.
+    """
     names = [requested] if requested else ["g++", "c++", "clang++"]
     found = next(filter(None, map(shutil.which, names)), None)
     if not found:
@@ -120,7 +123,7 @@ def _behaviour(
 
 
 def identify_library(host: Host, name: str) -> str:
-    """Return the build key's value for a system library, such as `mpi` for libmpi.so."""
+    """Find the system library lib`name`.so, and return its file name and hash for the build key."""
     file = f"lib{name}.so"
 
     def directories_in(variable: str) -> list[Path]:

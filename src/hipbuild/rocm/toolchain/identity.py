@@ -28,7 +28,7 @@ _ROCM_NAME = re.compile(
 def identity_of(
     toolchain: Toolchain, components: Sequence[str], value_cache: ValueCache
 ) -> dict[str, str]:
-    """Return digests of the compiler, of the installation, and of each of `components`."""
+    """Return digests of a toolchain's compiler, its installed files, and each of `components`."""
 
     def digest(paths: Iterable[Path]) -> str:
         return digest_of(
@@ -53,7 +53,10 @@ def identity_of(
 
 
 def evidence_of(toolchain: Toolchain, component: str) -> list[Path]:
-    """Return files that show that a component is installed, and that change with its version."""
+    """Return the files, usually CMake configs, that identify a component's installed version.
+
+    The list is empty if the component is not installed.
+    """
     package = [f"{parent}/{component}/*[cC]onfig*.cmake" for parent in _CMAKE_PARENTS]
     for prefix in toolchain.prefixes:
         for pattern in _special_components().get(component, package):
@@ -68,7 +71,11 @@ def _special_components() -> dict[str, list[str]]:
 
 
 def _compiler_files(toolchain: Toolchain, banner: str) -> Iterator[Path]:
-    """Yield clang as it is invoked, the real programs behind it, and LLVM's shared libraries."""
+    """Yield the files that make up a toolchain's compiler, to be hashed for the build key.
+
+    These are clang (possibly a wrapper script), the real programs, and LLVM's shared libraries.
+    `banner` is the output of `clang --version`.
+    """
     yield toolchain.clang
     installed_dir = re.search(r"^InstalledDir: (.+)", banner, re.MULTILINE)
     programs = Path(installed_dir[1]) if installed_dir else toolchain.clang.resolve().parent
@@ -96,7 +103,7 @@ def _headers_of(toolchain: Toolchain, component: str) -> list[Path]:
 
 
 def _installed_names(toolchain: Toolchain) -> Iterator[str]:
-    """Yield the names of programs, headers and libraries. Library names include their version."""
+    """Yield the names of ROCm's entries in a toolchain's bin, include and lib directories."""
     library_dir = os.path.relpath(toolchain.library_dir, toolchain.root)
     for prefix in toolchain.prefixes:
         for directory in ("bin", "include", library_dir):
@@ -115,7 +122,11 @@ def _version_files(toolchain: Toolchain) -> Iterator[Path]:
 
 
 def _rocm_entries(prefix: Path, directory: str) -> list[Path]:
-    """Return ROCm's entries in the matching directories. In AMD's prefix, all are ROCm's."""
+    """Return the files and subdirectories in `prefix / directory` that belong to ROCm.
+
+    `directory` may be a glob, such as `lib*/cmake`. In a prefix that has only ROCm, such as
+    /opt/rocm, every entry counts. In a shared prefix such as /usr, only ROCm-like names count.
+    """
     is_all_rocm = (prefix / ".info/version").exists()
     paths = prefix.glob(f"{directory}/[!._]*")
     return sorted(path for path in paths if is_all_rocm or _ROCM_NAME.match(path.name))

@@ -1,4 +1,4 @@
-"""List the toolchains that are installed or can be installed, and select those for `--rocm`."""
+"""List the toolchains that are installed or can be installed, and filter them by `--rocm`."""
 
 import re
 from dataclasses import dataclass
@@ -31,7 +31,11 @@ class ToolchainEntry:
 def candidates_for(
     settings: Settings, scripts_dir: Path | None, *, at_least_one: bool = True
 ) -> list[Candidate]:
-    """Return the toolchains that the settings allow, with those that need a download last."""
+    """Return the toolchains that match the `rocm` setting, those that need a download last.
+
+    Raise if none matches. With `at_least_one` false, a machine without any toolchain gives an empty
+    list instead. `scripts_dir` is a Python's bin directory, searched for AMD's pip SDK.
+    """
     requested = settings.rocm
     if requested and not re.fullmatch(r"\d+(\.\d+)*\w*", requested):
         return [_at_path(Path(requested).absolute(), settings)]

@@ -28,7 +28,7 @@ _HIP_VERSION_FILES = ("share/hip/version", "bin/.hipVersion", "include/hip/hip_v
 
 
 def contains_hip(root: Path) -> bool:
-    """Return whether `root` contains a HIP version file."""
+    """Return whether HIP is installed in the prefix `root`, judging by its version files."""
     return any(os.access(root / name, os.R_OK) for name in _HIP_VERSION_FILES)
 
 
@@ -47,7 +47,11 @@ def core_of(root: Path) -> Path:
 
 
 def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = False) -> Toolchain:
-    """Read the ROCm in `root`. With `ambient`, variables such as Spack's may point outside it."""
+    """Locate the compiler and libraries of the ROCm in `root`. Raise if any part is missing.
+
+    With `ambient`, HIP_CLANG_PATH and HIP_DEVICE_LIB_PATH may supply parts that are outside `root`,
+    as with Spack. `rocm` is the ROCm version, if the caller knows it.
+    """
     hip = _hip_version(root)
     clang, device_libs = _compiler(root, ambient)
     runtime = next(newest_first(root, (f"{name}/libamdhip64.so" for name in _LIBRARY_DIRS)), None)
@@ -71,7 +75,10 @@ def read_toolchain(root: Path, *, rocm: Version | None = None, ambient: bool = F
 
 
 def newest_first(directory: Path, patterns: Iterable[str]) -> Iterator[Path]:
-    """Yield the matches of each pattern in turn, the highest first: llvm-22 before llvm-9."""
+    """Yield the paths in `directory` that match each glob pattern in turn.
+
+    The matches of one pattern are ordered by descending version: llvm-22 comes before llvm-9.
+    """
     for pattern in patterns:
         existing = (path for path in directory.glob(pattern) if path.exists())
         yield from sorted(existing, key=_numbers, reverse=True)

@@ -1,4 +1,4 @@
-"""The toolchains that hipbuild installs, in the user's directory or in a shared directory."""
+"""Managed toolchains: those that hipbuild installs, for one user or in a shared directory."""
 
 import os
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def matches_release(asked: str, release: Version | str) -> bool:
 
 
 def managed_at(home: Path, settings: Settings) -> Candidate | None:
-    """Return the managed toolchain in `home`, or None if there is none."""
+    """Return the toolchain that hipbuild installed in the directory `home`, if there is one."""
     shared = home.parent.resolve() in {path.resolve() for path in settings.shared_toolchain_dirs}
     is_users = home.parent.resolve() == settings.toolchain_dir.resolve()
     read_only = (shared and not is_users) or not os.access(home, os.W_OK)
@@ -44,7 +44,10 @@ def managed_at(home: Path, settings: Settings) -> Candidate | None:
 
 
 def managed_toolchains(settings: Settings) -> list[Candidate]:
-    """Return the shared toolchains, then the user's, with the newest first in each directory."""
+    """Return the toolchains that hipbuild has installed.
+
+    Those in shared directories come before the user's own. Within a directory, the newest is first.
+    """
     found = []
     for directory in dict.fromkeys((*settings.shared_toolchain_dirs, settings.toolchain_dir)):
         in_directory = []
@@ -87,7 +90,10 @@ def install_toolchain(
 
 
 def remove_toolchain(settings: Settings, asked: str, *, is_awaited: bool, dry_run: bool) -> Path:
-    """Remove one of the user's managed toolchains, by version or path. Return its directory."""
+    """Remove the managed toolchain with the version or path `asked`, and return its directory.
+
+    Raise if a build is using it, or if `is_awaited` says that a queued build may use it.
+    """
     homes = sorted(path for path in settings.toolchain_dir.glob("rocm-*") if path.is_dir())
     matching = [home for home in homes if _matches(home, asked)]
     if len(matching) != 1:

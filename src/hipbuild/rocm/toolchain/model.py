@@ -24,25 +24,25 @@ PRELOAD_ALIASES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain:
-    """The parts of one ROCm that a build uses."""
+    """The locations and versions of an installed ROCm's compiler and libraries."""
 
     root: Path
     rocm: Version
     hip: Version
-    """HIP is versioned separately: ROCm 10.1 ships HIP 7.16."""
+    """The HIP version, which can differ from the ROCm version: ROCm 10.1 ships HIP 7.16."""
     clang: Path
     device_libs: Path
     library_dir: Path
     prefixes: tuple[Path, ...]
-    """The prefixes to search for components: the root and, with Spack, one per package."""
+    """The install prefixes of ROCm's libraries: `root` and, with Spack, one per package."""
     private_dir: Path | None = None
     """The directory of a bundled glibc, if ROCm's libraries need a newer one than the host's."""
     linked_root: Path | None = None
-    """If `root` is a view made of symlinks, the real root that they point to."""
+    """If `root` is a per-build tree of symlinks, the root of the installation they point to."""
 
     @property
     def roots(self) -> list[Path]:
-        """Every path by which a compiler may refer to the root. GCC resolves headers' symlinks."""
+        """Every path that a compiler may print for the ROCm root, through symlinks or not."""
         paths = (self.root, self.linked_root or self.root)
         return list(dict.fromkeys(path for root in paths for path in (root, root.resolve())))
 
@@ -67,19 +67,22 @@ class Toolchain:
         return flags if self.root == Path("/usr") else [f"-L{self.library_dir}", *flags]
 
     def hip_flags(self, host: Host) -> list[str]:
-        """Return the compile and link flags, wrapped so that unused ones cause no warning."""
+        """Return the flags to compile and link HIP code, without warnings about unused flags."""
         flags = self.compile_flags(host) + self.link_flags()
         return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
 
     def configure_own_clang(self, host: Host, more_flags: Sequence[str]) -> None:
-        """In a view, write clang's config files, so the flags apply however it is invoked."""
+        """Write this ROCm's flags to clang.cfg, so that they apply however a build invokes clang.
+
+        Do nothing unless the toolchain is a per-build tree of symlinks, which is safe to modify.
+        """
         if self.linked_root:
             flags = shlex.join([*self.compile_flags(host), f"-L{self.library_dir}", *more_flags])
             for name in ("clang.cfg", "clang++.cfg"):
                 self.clang.with_name(name).write_text(f"{flags}\n")
 
     def environment(self) -> dict[str, str]:
-        """Return the variables that point CMake, hipcc and projects to this ROCm."""
+        """Return the environment variables that point CMake, hipcc and projects to this ROCm."""
         # CMake searches Debian's multiarch directory only on a multiarch host.
         prefixes = (*self.prefixes, self.library_dir / "cmake")
         return dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(self.root)) | {
@@ -93,17 +96,18 @@ class Toolchain:
 
     @property
     def run_dir(self) -> Path | None:
-        """The directory of the private libraries that users' programs load, if there is one."""
+        """The directory from which users' programs load the bundled glibc, or None without one."""
         if not self.private_dir:
             return None
         # A read-only toolchain has no RUN_DIR until its owner uses it with this version.
         return self.private_dir / RUN_DIR if self._has_run_dir() else self.private_dir
 
     def run_prefix(self, others: Sequence[str] = ()) -> list[str]:
-        """Return the arguments that make a program load this ROCm's libraries, then `others`.
+        """Return a command prefix that runs a program with this ROCm's libraries.
 
-        The system's directories are not listed, since they would then precede a program's RUNPATH.
-        The loader searches them last by itself.
+        `others` are more library directories, searched after ROCm's. The system's directories are
+        not listed, since they would then precede a program's RUNPATH. The dynamic loader searches
+        them last by itself.
         """
         if not self.private_dir:
             return ["env", f"LD_LIBRARY_PATH={':'.join([str(self.library_dir), *others])}"]

@@ -32,9 +32,9 @@ _INDEX_HINT = "pass --index the URL from AMD's release notes for that version (P
 class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     rocm: str | None = None
     root: str | None = None
-    """A relative path, so that the directory can be moved. None until the install is complete."""
+    """The ROCm root, relative to the toolchain's directory. None until the install is complete."""
     devices: tuple[str, ...] = ()
-    """The device extras that were installed, which provide the libraries' kernels."""
+    """The installed extras that provide GPU kernels, such as `device-gfx90a`."""
 
     def __post_init__(self) -> None:
         if self.rocm:
@@ -42,7 +42,7 @@ class _SdkRecord(record.ToolchainRecord, frozen=True, kw_only=True):
 
 
 def open_sdk(home: Path, origin: str, value_cache: ValueCache) -> ExistingToolchain | None:
-    """Return the SDK in `home`, or None if its install was not finished."""
+    """Open AMD's pip SDK in the directory `home`. Return None if its install did not finish."""
     sdk = read_record(home / record.FILE_NAME, _SdkRecord)
     if not (sdk.root and sdk.rocm):
         return None
@@ -52,7 +52,7 @@ def open_sdk(home: Path, origin: str, value_cache: ValueCache) -> ExistingToolch
 
 
 def install_sdk(settings: Settings, version: str | None, *, dry_run: bool) -> Path:
-    """Install a version of the SDK if it is missing, and return its directory."""
+    """Install a version of AMD's pip SDK if it is missing, and return its directory."""
     try:
         wanted = Version(version or "")
     except InvalidVersion:

@@ -22,7 +22,10 @@ FILE_NAME = "toolchain.json"
 
 
 class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """The record that marks a directory as a managed toolchain. Each provider adds fields."""
+    """The contents of toolchain.json, which marks a directory as a managed toolchain.
+
+    `provider` is `debian`, `pip` or `removed`. Subclasses add the fields of each provider.
+    """
 
     schema: Literal[1] = 1
     provider: str
@@ -31,12 +34,15 @@ class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
 class _Dependent(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     folder: str
-    """The dependency applies as long as this directory exists."""
+    """The directory of programs that use the toolchain. The entry is void once it is deleted."""
     prefix: str
 
 
 def provider_of(home: Path) -> str | None:
-    """Return the provider from the record in `home`, or None if there is no record."""
+    """Return how the toolchain in `home` was installed: `debian`, `pip` or `removed`.
+
+    Return None if `home` has no readable toolchain.json.
+    """
     try:
         return read_record(home / FILE_NAME, ToolchainRecord).provider
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -44,7 +50,7 @@ def provider_of(home: Path) -> str | None:
 
 
 def has_own_record(home: Path) -> bool:
-    """Return whether hipbuild wrote this directory's record, even if it is now damaged."""
+    """Return whether `home` has a toolchain.json that hipbuild wrote, even a damaged one."""
 
     def has_own_form(content: bytes) -> bool:
         blank = encode_record(ToolchainRecord(provider=""))
@@ -54,7 +60,7 @@ def has_own_record(home: Path) -> bool:
 
 
 def tree_of(home: Path) -> OwnedTree:
-    """Return the files that hipbuild created in a toolchain's directory, from its inventory."""
+    """Return an `OwnedTree` that tracks which files hipbuild created in the toolchain `home`."""
     return OwnedTree(
         home,
         layout="",
@@ -63,28 +69,34 @@ def tree_of(home: Path) -> OwnedTree:
 
 
 def check_is_free_or_managed(home: Path) -> None:
-    """Refuse to install into a directory with other contents, such as the user's own ROCm."""
+    """Raise if `home` has contents other than a managed toolchain, such as the user's own ROCm."""
     if is_occupied(home) and not has_own_record(home):
         raise foreign_error(home, "or set HIPBUILD_TOOLCHAIN_DIR to another directory")
 
 
 def use_lock_of(home: Path) -> Path:
-    """Return the lock file that builds hold while they use the toolchain."""
+    """Return the path of the lock file that builds hold while they use the toolchain in `home`."""
     return home.with_name(f".{home.name}.in-use")
 
 
 def toolchain_in_use(home: Path) -> AbstractContextManager[None]:
-    """Keep the toolchain from being removed."""
+    """Return a context manager that keeps the toolchain in `home` from being removed."""
     return in_use(use_lock_of(home))
 
 
 def lock_for(home: Path) -> AbstractContextManager[bool]:
-    """Lock the toolchain for a change. The lock file is outside it, so it survives a removal."""
+    """Return a context manager that locks the toolchain in `home` for modification.
+
+    The lock file is next to `home`, so that it survives the toolchain's removal.
+    """
     return locked(home.with_name(f".{home.name}.lock"), str(home))
 
 
 def note_dependent(root: Path, directory: Path, prefix: Path) -> None:
-    """Record that the programs in `directory` depend on the ROCm at `root`, if it is managed."""
+    """Record that the programs in `directory` run with the ROCm at `root`, if hipbuild manages it.
+
+    Removing that toolchain then warns about `prefix`, where the programs were installed.
+    """
     if home := next(filter(provider_of, root.parents), None):
         path = home / "dependents" / f"{digest_of(ascii(directory))[:16]}.json"
         with suppress(OSError, UnicodeError):  # The user cannot remove a shared toolchain anyway.
@@ -92,7 +104,7 @@ def note_dependent(root: Path, directory: Path, prefix: Path) -> None:
 
 
 def dependents_of(home: Path) -> Iterator[str]:
-    """Yield the prefix of each installation that still runs with this toolchain."""
+    """Yield each prefix with installed programs that still depend on the toolchain in `home`."""
     for path in sorted(home.glob("dependents/*.json")):
         with suppress(OSError, HipbuildError):
             dependent = read_record(path, _Dependent)

@@ -1,1 +1,1 @@
-"""Knowledge of torch: its layouts, its HIP version, its indexes and its related packages."""
+"""Facts about torch: its file layout, its HIP version, its indexes and its related packages."""

@@ -17,21 +17,22 @@ class TorchAbi:
     """The release of torch that an extension needs."""
 
     release: Version
-    """The major and minor version."""
+    """The major and minor version of torch, such as 2.9."""
     is_stable: bool
     """Whether the extension uses the stable ABI, and so also works with later versions."""
 
     @property
     def requirement(self) -> str:
-        """The requirement to put in the wheel's metadata."""
+        """The requirement on torch for the wheel's metadata, such as `torch==2.9.*`."""
         return f"torch>={self.release}" if self.is_stable else f"torch=={self.release}.*"
 
 
 def abi_of(built_with: Version, imported: Collection[str], commands: Iterable[str]) -> TorchAbi:
-    """Determine an extension's ABI from its imported symbols and its compile commands.
+    """Determine which torch versions an extension works with, from its symbols and commands.
 
-    torch's C++ ABI changes in each minor release, and only its C shim functions are stable. An
-    extension that imports only those works from its TORCH_TARGET_VERSION onwards.
+    `built_with` is the torch version that it was compiled against. torch's C++ ABI changes in each
+    minor release, so usually only that version works. An extension that imports only torch's stable
+    C functions works from the TORCH_TARGET_VERSION in its compile commands onwards.
     """
     uses_shims = any(map(_STABLE_SHIM.fullmatch, imported))
     uses_cpp = any(map(_TORCH_CPP_SYMBOL.match, imported))

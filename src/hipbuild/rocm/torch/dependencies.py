@@ -15,7 +15,11 @@ _EXCLUDED = ("networkx", "setuptools")
 
 
 def find_dependencies(path: Sequence[str], python: str) -> tuple[dict[str, str], list[str]]:
-    """Return the versions of torch's dependencies, and the URL-quoted paths of them and torch."""
+    """Find torch and its transitive dependencies on `path`, the `sys.path` of a Python.
+
+    `python` is that Python's version, such as "3.12". Return each dependency's version by name, and
+    the URL-quoted top-level paths of all the packages, including torch.
+    """
     needed = _torch_and_its_requirements(path, python)
     versions = {name: needed[name].version for name in sorted(needed) if name != "torch"}
     paths = [quote(bytes(top)) for package in needed.values() for top in _top_level_paths(package)]

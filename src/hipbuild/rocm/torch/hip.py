@@ -20,7 +20,7 @@ _ROCM_LOCAL_VERSION = re.compile(r"[+/]rocm-?(?:rel-)?(\d+)\.(\d+)")
 
 @dataclass(frozen=True, kw_only=True)
 class TorchHip:
-    """The HIP version of a torch, and where that was found."""
+    """The HIP version that a torch uses. `evidence` names that torch, for messages."""
 
     major: int
     minor: int | None
@@ -30,7 +30,7 @@ class TorchHip:
 
     @property
     def version(self) -> Version | None:
-        """The HIP version, if its minor number is known."""
+        """The HIP version as major.minor, or None if the minor version is unknown."""
         return None if self.minor is None else Version(f"{self.major}.{self.minor}")
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class TorchHip:
 
 
 def find_torch_hip(torch: Torch | None, python: Path, project: Path) -> TorchHip | None:
-    """Return the HIP version of the installed torch, or else of the project's declared torch."""
+    """Return the HIP version of the installed torch, or else of the torch the project requires."""
     if torch and not torch.hip:
         events.warn(f"torch {torch.version} of {python} is not a ROCm build")
     return installed_torch_hip(torch, python) or declared_torch_hip(project)
@@ -55,7 +55,10 @@ def installed_torch_hip(torch: Torch | None, python: Path) -> TorchHip | None:
 
 
 def declared_torch_hip(project: Path) -> TorchHip | None:
-    """Return the HIP version of the torch in the project's lock file, or else of its index."""
+    """Return the HIP version of the torch that a project requires, if it can be determined.
+
+    It is read from torch's entry in uv.lock, or else from the index URLs in pyproject.toml.
+    """
     lock = project / "uv.lock"
     for package in read_lock(lock):
         hip = torch_hip_of(package.version, package.source, f"the torch in {lock}")
@@ -66,13 +69,13 @@ def declared_torch_hip(project: Path) -> TorchHip | None:
 
 
 def torch_hip_of(version: str | None, source: str, evidence: str) -> TorchHip | None:
-    """Return a torch's HIP version from its local version, or else from its source URL."""
+    """Return a torch's HIP version from its version (2.9.0+rocm6.4), or else from its URL."""
     hip = hip_from_version_or_url(f"{version} {source}", evidence)
     return replace(hip, release=version) if hip else None
 
 
 def hip_from_version_or_url(text: str, evidence: str) -> TorchHip | None:
-    """Return the HIP version for the ROCm release in a local version or an index URL."""
+    """Return the HIP version implied by text such as `+rocm6.4` or `/rocm6.4`, if any."""
     match = _ROCM_LOCAL_VERSION.search(unquote(text))
     if not match:
         return None
@@ -97,7 +100,10 @@ def _torch_indexes(project: Path) -> Iterator[tuple[str, str]]:
 
 
 def _tables(table: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
-    """Return the table or tables at `keys`. Invalid values are ignored: uv reports them."""
+    """Return the TOML tables at the nested key path `keys`, flattening arrays of tables.
+
+    Values of other types are ignored, since uv reports them.
+    """
     if not keys:
         return [table]
     value = table.get(keys[0])

@@ -14,9 +14,10 @@ _LOADERS = ("CDLL", "LoadLibrary", "dlopen", "load_library")
 
 
 def imports_torch_first(root: Path, libraries: Sequence[str]) -> bool:
-    """Return whether the packages that contain `libraries` import torch before loading them.
+    """Return whether the Python packages in `root` import torch before loading `libraries`.
 
-    Imports are followed in source order.
+    `root` is an unpacked wheel, and `libraries` are paths in it. The packages' source is analyzed
+    without running it, following imports in the order they appear.
     """
     packages = {name.partition("/")[0] for name in libraries if "/" in name}
     if not all("/" in name for name in libraries):  # Any package may use a top-level module.
@@ -28,7 +29,7 @@ def imports_torch_first(root: Path, libraries: Sequence[str]) -> bool:
 
 
 def _import_events(root: Path, module: str, seen: set[str]) -> Iterator[_Event]:
-    """Yield the events of importing a module, starting with those of its parent packages."""
+    """Yield "imports torch" and "loads a library" as they would occur on importing `module`."""
     if module in seen:
         return
     seen.add(module)

@@ -40,12 +40,12 @@ class Torch:
 
     @property
     def sdk_packages(self) -> list[Path]:
-        """AMD's ROCm SDK packages that are installed next to torch."""
+        """The directories of AMD's `_rocm_sdk_*` packages that are installed next to torch."""
         return sorted(self.directory.parent.glob("_rocm_sdk_*"))
 
     @property
     def rocm_dirs(self) -> tuple[Path, ...]:
-        """The directories that may contain torch's ROCm: in torch, or in AMD's SDK packages."""
+        """The directories that may have torch's ROCm libraries: torch/lib, or AMD's pip SDK."""
         patterns = ("lib", "lib/rocm_sysdeps/lib", "lib/host-math/lib")
         in_sdk = (
             path for top in self.sdk_packages for pattern in patterns for path in top.glob(pattern)
@@ -54,13 +54,16 @@ class Torch:
 
     @property
     def packed_processors(self) -> set[str]:
-        """The processors whose device packages are installed, if this torch uses such packages."""
+        """The GPU architectures for which torch has separately installed code (.kpack files).
+
+        The set is empty for a torch that has its GPU code inside its libraries.
+        """
         names = (path.stem for path in self.directory.glob(".kpack/torch_*.kpack"))
         return {name.removeprefix("torch_").partition(":")[0] for name in names}
 
     @property
     def release(self) -> Version | None:
-        """The major and minor version."""
+        """The major and minor version of torch, such as 2.9."""
         return release_in(self.version)
 
 

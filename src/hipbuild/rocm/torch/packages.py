@@ -17,7 +17,7 @@ from hipbuild.gpu.targets.target import Target
 _IS_TORCH = re.compile(r"\s*torch(?![\w.-])", re.IGNORECASE)
 
 EMPTY_LOCAL_VERSION = "+empty"
-"""The local version of an empty `triton` package, which keeps PyPI's from being installed."""
+"""The version suffix of an empty `triton` wheel, installed so that PyPI's `triton` is not."""
 
 Family = Literal["own", "companions", "foundations", "cuda"]
 
@@ -33,23 +33,26 @@ def pytorch_index(rocm: Version) -> str:
 
 
 def multi_arch_index(torch_version: str) -> str:
-    """Return the URL of AMD's index that has the device packages for this build of torch."""
+    """Return the URL of AMD's index with the per-GPU code packages for this version of torch."""
     is_earlier = re.search(r"rocm\d\.", torch_version)
     return str(_table()["earlier-multi-arch-index" if is_earlier else "multi-arch-index"])
 
 
 def device_extra(gpu: Target) -> str:
-    """Return the extra that installs AMD's device code for a GPU."""
+    """Return the name of the extra that installs AMD's code for a GPU, such as `device-gfx90a`."""
     return f"device-{gpu.processor}"
 
 
 def needs_device_packages(names: Collection[str]) -> bool:
-    """Return whether a torch with these dependencies gets its GPU code through an extra."""
+    """Return whether a torch with the dependencies `names` needs a `device-*` extra per GPU."""
     return "rocm-sdk-libraries" in names
 
 
 def family_pattern(name: str) -> str | None:
-    """Return a regex for the processors that a family's `rocm-sdk-libraries` package supports."""
+    """Return a regex for the GPU architectures that a `rocm-sdk-libraries-gfx*` package supports.
+
+    For example, `rocm-sdk-libraries-gfx110x-all` gives `gfx110.`. Any other package gives None.
+    """
     family = re.match(r"rocm-sdk-libraries-(gfx[0-9a-fx]+)", name)
     return re.sub("x$", ".", family[1]) if family else None
 
@@ -75,7 +78,11 @@ def is_torch_family(name: str | None) -> bool:
 
 
 def cuda_builds(locked: Collection[LockedPackage], rocm_index: str | None) -> list[LockedPackage]:
-    """Return NVIDIA's packages, and any torch or companion that is not from a ROCm index."""
+    """Return the locked packages that are built for CUDA instead of ROCm.
+
+    These are NVIDIA's packages, plus torch and its companions (such as torchvision) unless they are
+    ROCm or CPU builds. A package from `rocm_index` counts as a ROCm build.
+    """
     names = [package.name for package in locked]
     indexes = {
         package.source for package in locked if package.name == "torch" and is_rocm_build(package)
@@ -94,12 +101,12 @@ def cuda_builds(locked: Collection[LockedPackage], rocm_index: str | None) -> li
 
 
 def patterns_of(family: Family) -> list[str]:
-    """Return the patterns for the names of a family's packages."""
+    """Return the glob patterns for a group of torch-related package names in packages.toml."""
     return list(_table()[family])
 
 
 def among(names: Iterable[str], *families: Family) -> list[str]:
-    """Return those of `names` that belong to one of `families`, sorted."""
+    """Return, sorted, the package `names` that are in any of these groups in packages.toml."""
     patterns = [pattern for family in families for pattern in patterns_of(family)]
     return sorted({name for name in names if any(fnmatchcase(name, p) for p in patterns)})
 
@@ -110,7 +117,7 @@ def asks_for_torch(requirement: str) -> bool:
 
 
 def accepts_torch(requirement: Requirement, version: str) -> bool:
-    """Return whether a torch satisfies `requirement`. A nightly counts as its release."""
+    """Return whether torch `version` satisfies `requirement`. A nightly counts as its release."""
     try:
         forms = (Version(version), Version(version).base_version)
     except InvalidVersion:
@@ -119,13 +126,16 @@ def accepts_torch(requirement: Requirement, version: str) -> bool:
 
 
 def clashing_tritons(versions: Mapping[str, str]) -> list[str]:
-    """Return the Triton packages, if there are several that would install the same files."""
+    """Return the Triton packages in `versions` if there are several, which overwrite each other."""
     tritons = [name for name in among(versions, "own") if "triton" in name]
     with_files = [name for name in tritons if not versions[name].endswith(EMPTY_LOCAL_VERSION)]
     return with_files if len(with_files) > 1 else []
 
 
 def overwriting_tritons(own: Sequence[str]) -> list[str]:
-    """Return PyPI's Triton if torch uses a different one, whose files it would overwrite."""
+    """Return `["triton"]` if PyPI's `triton` would overwrite the Triton that torch depends on.
+
+    `own` lists the packages that come with torch, such as `pytorch-triton-rocm`.
+    """
     has_another = "triton" not in own and any("triton" in name for name in own)
     return ["triton"] if has_another else []

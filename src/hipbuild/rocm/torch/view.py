@@ -17,13 +17,13 @@ class TorchView(msgspec.Struct, frozen=True):
     versions: dict[str, str]
     """The versions of torch's dependencies, for the build key."""
     paths: tuple[str, ...]
-    """Their modules and metadata, URL-quoted because a path may not be valid in JSON."""
+    """The paths of the packages' modules and metadata, URL-quoted so that JSON can store them."""
 
 
 def view_of_torch(
     path: Sequence[str], python: tuple[int, int], value_cache: ValueCache
 ) -> TorchView:
-    """Find torch's requirements on the `path` of a Python of that version."""
+    """Find torch and its dependencies on `path`, the `sys.path` of a Python of version `python`."""
     # Installing or removing a package changes the modification time of site-packages.
     key = ("torch", python, directory_mtimes(path))
     if cached := value_cache.get(*key):
@@ -37,7 +37,7 @@ def view_of_torch(
 
 
 def link_torch(directory: Path, torch_dir: Path, view: TorchView) -> None:
-    """Fill `directory` with symlinks to the packages of `view`, for use on a Python's path."""
+    """Symlink torch and the packages in `view` into `directory`, to be added to `sys.path`."""
     directory.mkdir(exist_ok=True)
     paths = [Path(os.fsdecode(unquote_to_bytes(quoted))) for quoted in view.paths]
     for path in (torch_dir, *paths):

@@ -1,4 +1,4 @@
-"""Compile the library that emulates the kernel driver, and start programs with it."""
+"""Compile the library that emulates AMD's GPU kernel driver, and start programs with it."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ VISIBILITY_VARIABLES = (
 
 
 def provide_driver(cache_dir: Path, host_compiler: str | None, temp_dir: Path) -> Path:
-    """Return the driver's library. It is compiled once, or each time if the cache is read-only."""
+    """Return the path of the library that emulates the GPU driver, compiling it if not cached."""
     names = filter(None, (host_compiler, "cc", "gcc", "clang", "g++"))
     compiler = next(filter(None, map(shutil.which, names)), "gcc")
     return compile_library("virtual-gpu", compiler, _FLAGS, cache_dir, temp_dir)
@@ -34,9 +34,10 @@ def launch_on(
     inherited: Mapping[str, str],
     needed: Sequence[str] = (),
 ) -> tuple[list[str], dict[str, str]]:
-    """Return the command prefix and variables that make a program see only `gpus`.
+    """Return the command prefix and environment variables that run a program on virtual `gpus`.
 
-    The GPUs' topology is written to `directory`, which must exist until the program exits.
+    `driver` is the library from `provide_driver`. A sysfs-style description of the GPUs is written
+    to `directory`, which must exist until the program exits.
     """
     write_topology(directory, gpus)
     rocm_dirs = (

@@ -26,7 +26,10 @@ _R_AMDGPU_ABS64 = 3
 
 
 def sample_code(target: Target, *, is_valid: bool) -> bytes:
-    """Return the code object. Unless `is_valid`, it refers to an undefined variable."""
+    """Return a code object for `target` that has one empty kernel.
+
+    If `is_valid` is false, the code refers to an undefined variable, so loading it should fail.
+    """
     names = (*_SECTION_NAMES, *_SYMBOL_NAMES)
     strings = "".join(f"{name}\0" for name in names).encode()
     offsets = {name: strings.index(f"\0{name}\0".encode()) + 1 for name in names if name}
@@ -72,7 +75,7 @@ def sample_code(target: Target, *, is_valid: bool) -> bytes:
 
 
 def _headers(target: Target, note_size: int, section_count: int) -> bytes:
-    """Return the ELF header, a PT_LOAD segment for all contents, and a PT_NOTE segment."""
+    """Return the sample code object's ELF header, and its PT_LOAD and PT_NOTE program headers."""
     entry, states = processors()[target.processor], dict(target.features)
     flags = entry.mach
     for feature in entry.features:

@@ -15,7 +15,7 @@ _PCI_EXPRESS = 2
 
 
 def write_topology(directory: Path, gpus: Sequence[Target]) -> None:
-    """Write one node for the CPU and one for each GPU into `directory`."""
+    """Describe the CPU and `gpus` in `directory`, as the GPU driver would in sysfs."""
     _write(directory / "system_properties", platform_oem=0, platform_id=0, platform_rev=0)
     (directory / "generation_id").write_text("1\n")
     cpu = {"cpu_cores_count": os.cpu_count() or 1, "simd_count": 0}

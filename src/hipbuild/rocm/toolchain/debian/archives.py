@@ -23,7 +23,7 @@ _RELEASES = {"oldoldstable", "oldstable", "stable", "testing", "unstable", "sid"
 
 
 class Archives:
-    """The Debian archives that packages can be fetched from."""
+    """The Debian package servers from which the managed ROCm can be downloaded."""
 
     def __init__(self, settings: Settings, snapshot: str) -> None:
         self._through_apt = list(dict.fromkeys(apt_archives()))
@@ -93,7 +93,10 @@ def _size_of(file: Path) -> int:
 
 
 def apt_archives() -> Iterator[str]:
-    """Yield the machine's apt sources for Debian. Each one serves the files of every release."""
+    """Yield the URLs of the Debian repositories in this machine's apt configuration.
+
+    A repository is usable whichever release it is configured for, as all releases share one pool.
+    """
     try:
         system = platform.freedesktop_os_release()
     except OSError:

@@ -20,7 +20,7 @@ _MAX_UNPACKERS = 8
 
 
 class PackageBatch:
-    """Packages that are installed into `home` together."""
+    """A set of Debian packages to install together into the toolchain directory `home`."""
 
     def __init__(self, home: Path, packages: Mapping[str, DebianPackage]) -> None:
         self.home = home
@@ -44,9 +44,11 @@ class PackageBatch:
     def install(
         self, archives: Archives, parts: Mapping[str, Part], on_done: Callable[[str, bool], None]
     ) -> None:
-        """Install the given part of each package.
+        """Download and unpack every package.
 
-        `on_done` is called with each package's name, and whether its kernel files were skipped.
+        `parts` says for each package whether to unpack all files, only its precompiled GPU kernels,
+        or all but those kernels. After each package, `on_done` is called with the package's name
+        and whether any kernels were skipped.
         """
         unpackers = min(len(os.sched_getaffinity(0)), _MAX_UNPACKERS)
         connection = threading.Semaphore(_CONNECTIONS)

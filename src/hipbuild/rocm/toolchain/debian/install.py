@@ -1,6 +1,6 @@
 """Install Debian's ROCm into a directory, one component at a time.
 
-A package counts as installed only when it is listed in the record, which is updated last. So an
+A package counts as installed only when it is listed in toolchain.json, which is updated last. So an
 interrupted install is never mistaken for a complete one, and the next run resumes it.
 """
 
@@ -37,16 +37,16 @@ _LARGE_PACKAGE = 50 * 10**6
 
 class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     location: str
-    """The directory's path when the loader path was written into its programs."""
+    """The toolchain's directory when its programs were last patched. Used to detect a move."""
     unpacked: tuple[str, ...]
     pins: DebianPins
-    """A copy of the pins, so the toolchain stays consistent if a later hipbuild changes them."""
+    """The package versions that it was installed with, which a later hipbuild may not share."""
     is_linkable: bool = False
     """Whether `make_linkable` has been applied to the libraries."""
     has_run_directory: bool = False
     """Whether `fill_run_directory` has run since the last package was unpacked."""
     without_kernels: tuple[str, ...] = ()
-    """The unpacked packages whose kernel files were skipped."""
+    """The packages that were unpacked without their precompiled GPU kernels."""
 
     def __post_init__(self) -> None:
         for release in (self.pins.rocm, self.pins.hip):
@@ -73,12 +73,12 @@ class DebianToolchain(Candidate):
 
     @classmethod
     def open(cls, home: Path, settings: Settings, *, read_only: bool) -> "DebianToolchain":
-        """Open the toolchain whose record is in `home`."""
+        """Open the toolchain that is installed in `home`, by reading its toolchain.json."""
         return cls(home, settings, read_record(home / record.FILE_NAME, _DebianRecord), read_only)
 
     @classmethod
     def default(cls, settings: Settings, pins: DebianPins | None = None) -> "DebianToolchain":
-        """Return the user's own toolchain, whether or not any of it is installed."""
+        """Return the toolchain in the user's toolchain directory, even if not yet installed."""
         pins = pins or load_pins()
         home = settings.toolchain_dir / f"rocm-{pins.rocm}"
         if record.provider_of(home) == "debian":
@@ -90,19 +90,23 @@ class DebianToolchain(Candidate):
 
     @property
     def pins(self) -> DebianPins:
-        """The stored pins, or the current pins if they only add packages or metadata."""
+        """The exact Debian packages that this toolchain is made of.
+
+        This is the list that ships with hipbuild if that list includes, unchanged, every package in
+        the list saved at installation. Otherwise it is the saved list.
+        """
         own, current = self.stored.pins, load_pins()
         return current if own.hashes().items() <= current.hashes().items() else own
 
     @property
     def state(self) -> State:
-        """Whether its compiler is absent, was moved, or is ready."""
+        """Whether the compiler is `ready`, `absent`, or `moved` since it was installed."""
         if self._absent(()):
             return "absent"
         return "moved" if self._was_moved() else "ready"
 
     def unavailable_components(self, components: Sequence[str]) -> list[str]:
-        """Return the components that are not pinned, or are missing from a read-only toolchain."""
+        """Return the `components` that are unknown, or are missing from a read-only toolchain."""
         return [
             name
             for name in components
@@ -110,7 +114,10 @@ class DebianToolchain(Candidate):
         ]
 
     def download_size(self, components: Sequence[str], /, *, runtime: bool = False) -> int:
-        """Return the bytes to download in order to build, and with `runtime` also to run."""
+        """Return how many bytes must be downloaded to build with `components`.
+
+        With `runtime`, also count what they need in order to run on a GPU.
+        """
         names = (
             self._to_install(components, runtime, lean=False)
             if runtime
@@ -119,7 +126,10 @@ class DebianToolchain(Candidate):
         return sum(self.pins.packages[name].size for name in names)
 
     def identity(self, components: Sequence[str]) -> dict[str, str]:
-        """Return digests of the pinned packages, which need not be installed."""
+        """Return digests of the compiler's and the components' packages, for the build key.
+
+        The digests come from the pinned hashes, so the packages do not have to be installed.
+        """
         groups = {"compiler": self.pins.compiler}
         groups |= {name: self.pins.components[name].build for name in components}
         return {"rocm": self.pins.rocm, "hip": self.pins.hip} | {
@@ -134,7 +144,10 @@ class DebianToolchain(Candidate):
     def announce(
         self, components: Sequence[str], *, runtime: bool, lean: bool = False, verb: str
     ) -> None:
-        """Report what is to be installed, and how large it is."""
+        """Tell the user what must be installed for `components`, and its size.
+
+        The message starts with `verb`, such as "installing" or "would install".
+        """
         if names := self._to_install(components, runtime, lean):
             packages = [self.pins.packages[name] for name in names]
             parts = ["the compiler"] if self._absent(()) else []
@@ -148,7 +161,7 @@ class DebianToolchain(Candidate):
     def provide(
         self, components: Sequence[str], /, *, runtime: bool = False, lean: bool = False
     ) -> Toolchain:
-        """Repair the toolchain if it was moved, install what is missing, and return it."""
+        """Install any missing `components`, repair the toolchain if it was moved, and return it."""
         is_current = self.stored.is_linkable and self.stored.has_run_directory
         may_improve = not (is_current or self.read_only) and files.is_writable(self.home)
         if self._to_install(components, runtime, lean) or self._was_moved() or may_improve:
@@ -176,7 +189,10 @@ class DebianToolchain(Candidate):
         return self._toolchain_in(self.home)
 
     def view(self, components: Sequence[str], directory: Path, /) -> Toolchain:
-        """Create a view of this ROCm in `directory` that has only the compiler and `components`."""
+        """Return a toolchain that exposes only the compiler and `components`.
+
+        It is a tree of symlinks, created in `directory`. Missing components are installed first.
+        """
         toolchain = self.provide(components, lean=True)
         make_view(self.home, self.pins, components, directory)
         return replace(self._toolchain_in(directory), linked_root=toolchain.root)
@@ -184,14 +200,17 @@ class DebianToolchain(Candidate):
     def _toolchain_in(self, directory: Path) -> Toolchain:
         toolchain = read_toolchain(directory / "usr", rocm=self.rocm)
         private_dir = self.home / PRIVATE_DIR
-        # Not a symlink to it: CMake packages compute their prefix relative to this directory.
+        # Use the real library directory, since CMake packages compute their prefix from it.
         return replace(toolchain, library_dir=directory / LIBRARY_DIR, private_dir=private_dir)
 
     def _absent(self, components: Sequence[str]) -> list[str]:
         return self._to_install(components, runtime=False, lean=True)
 
     def _to_install(self, components: Sequence[str], runtime: bool, lean: bool) -> list[str]:
-        """Return the packages that are missing, or whose kernel files are missing and needed."""
+        """Return the names of the packages that must still be unpacked for `components`.
+
+        Unless `lean` is set, this includes packages that were unpacked without their GPU kernels.
+        """
         pins = self.pins
         stored = self.stored
         wanted = pins.packages_for(components, runtime=runtime)

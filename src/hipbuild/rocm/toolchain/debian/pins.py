@@ -1,4 +1,4 @@
-"""The exact files of the managed ROCm. scripts/pin_toolchain.py writes pins.json."""
+"""The pinned .deb files of the managed ROCm, from pins.json (see scripts/pin_toolchain.py)."""
 
 import functools
 from collections.abc import Sequence
@@ -24,13 +24,13 @@ class DebianPackage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     size: int
     installed_size: int
     private: bool
-    """Whether it is a dependency of ROCm or LLVM, which must be hidden from builds."""
+    """Whether this is a dependency of ROCm or LLVM, such as glibc, that builds must not see."""
     paths: tuple[str, ...] = ()
-    """For a component's package, the paths to install. Each path belongs to only one package."""
+    """The paths to unpack, or empty for all. No path is listed for more than one package."""
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):
-    """The names of the packages that make up one component."""
+    """The names of the Debian packages that make up one ROCm component, such as rocblas."""
 
     build: tuple[str, ...]
     runtime: tuple[str, ...]
@@ -38,13 +38,13 @@ class Component(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
-    """All the packages of one build of ROCm."""
+    """The exact Debian packages that make up one version of the managed ROCm."""
 
     schema: Literal[1] = 1
     rocm: str
     hip: str
     snapshot: str
-    """A time at which Debian's snapshot archive has every file."""
+    """A timestamp at which snapshot.debian.org has all of these packages."""
     compiler: tuple[str, ...]
     components: dict[str, Component]
     packages: dict[str, DebianPackage]
@@ -54,7 +54,10 @@ class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
         return {name: package.sha256 for name, package in self.packages.items()}
 
     def packages_for(self, components: Sequence[str], *, runtime: bool = False) -> list[str]:
-        """Return the names of the packages of the compiler and of `components`."""
+        """Return the names of the packages needed to build with the compiler and `components`.
+
+        With `runtime`, include the packages that the components need only at run time.
+        """
         names = list(self.compiler)
         for component in (self.components[name] for name in components if name in self.components):
             names += component.build + (component.runtime if runtime else ())
@@ -63,5 +66,5 @@ class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
 
 @functools.cache
 def load_pins() -> DebianPins:
-    """Return the pins that come with this hipbuild."""
+    """Return the list of pinned Debian packages that ships with this version of hipbuild."""
     return read_record(PINS_FILE, DebianPins)

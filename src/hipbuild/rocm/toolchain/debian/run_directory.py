@@ -1,8 +1,8 @@
-"""The part of a toolchain's private libraries that is on the search path of users' programs.
+"""Maintain private/run, the managed ROCm's directory on the library path of users' programs.
 
-The private directory also has libraries that only the toolchain's own programs need, such as
-OpenSSL for ccache. On the search path they would replace those of the user's Python. So a
-subdirectory links to just the C library and whatever ROCm's libraries need.
+The toolchain's `private` directory has the third-party libraries that it bundles. Some are only for
+its own programs, such as OpenSSL for ccache, and would shadow those of the user's Python. So
+private/run has symlinks to just glibc and the libraries that ROCm's libraries need.
 """
 
 import os
@@ -21,7 +21,7 @@ _GLIBC = re.compile(
 
 
 def fill_run_directory(home: Path) -> None:
-    """Add the symlinks that the installed libraries need.
+    """Symlink glibc and the dependencies of ROCm's libraries into `home`/private/run.
 
     Existing symlinks are never changed, since running programs may be using them.
     """

@@ -38,9 +38,10 @@ _AMD_LINKS = {
 def unpack(
     deb: Path, home: Path, package: DebianPackage, part: Part, on_read: Callable[[int], None]
 ) -> bool:
-    """Unpack a part of `deb` into `home`, and return whether kernel files were skipped.
+    """Unpack `deb` into the toolchain directory `home`, and patch its binaries to run there.
 
-    `on_read` is called with the number of bytes read so far.
+    `part` selects all files, only the precompiled GPU kernels, or all but those kernels. Return
+    whether any kernels were skipped. `on_read` is called with the number of bytes read so far.
     """
     skipped_kernels = False
     with open_byte_range(deb) as window, deb.open("rb") as file:
@@ -133,7 +134,10 @@ def _use_private_libraries(path: Path, home: Path) -> None:
 
 
 def point_programs_at_loader(home: Path) -> None:
-    """Repair a moved toolchain. The loader's path is the only absolute path in it."""
+    """Repair a toolchain that was moved to `home`, by updating its programs' ELF interpreter.
+
+    The interpreter (the dynamic loader) is the only absolute path in the toolchain.
+    """
     for program in list(filter(_is_program, (home / "usr").rglob("[!.]*"))):
         with files.temporary_path_for(program) as temp_file:
             patchelf(program, "--set-interpreter", home / _LOADER, "--output", temp_file)
@@ -142,17 +146,21 @@ def point_programs_at_loader(home: Path) -> None:
 
 
 def make_linkable(home: Path) -> None:
-    """Upgrade a toolchain from 0.1.0, whose libraries were not patched when unpacked."""
+    """Mark the undefined symbols of all libraries in the toolchain `home` as weak.
+
+    This upgrades a toolchain installed by hipbuild 0.1.0. Later versions do it while unpacking.
+    """
     for path in (home / "usr/lib").rglob("*"):
         if path.is_file() and not path.is_symlink():
             _make_linkable(path)
 
 
 def _make_linkable(path: Path) -> None:
-    """Make a library linkable without extra linker flags, which a project could drop.
+    """Mark a library's undefined symbols as weak, so that linking to it needs no extra flags.
 
-    The library needs a newer glibc than the host's, so the linker would reject its undefined
-    symbols unless they are weak. The loader still binds them, and still checks their versions.
+    The library needs a newer glibc than the host's, so the linker would otherwise reject those
+    symbols, and a project could drop a flag that allows them. The dynamic loader still binds the
+    symbols, and still checks their versions.
     """
     linkage = read_linkage(path) if path.match("lib*.so*") else None
     if linkage and linkage.cpu == "x64":  # clang also has 32-bit libraries.

@@ -22,7 +22,7 @@ _EMPTY_LINKER_SCRIPT = "/* To link this library, add it to requires.components i
 
 
 def make_view(home: Path, pins: DebianPins, components: Sequence[str], directory: Path) -> None:
-    """Create `directory` with the compiler and `components` of the toolchain in `home`."""
+    """Mirror the toolchain `home` in `directory`, exposing only the compiler and `components`."""
     hidden = _hidden_paths(pins, components)
     shared = {str(parent) for path in hidden for parent in PurePosixPath(path).parents}
     directory.mkdir(parents=True)
@@ -42,10 +42,11 @@ def make_view(home: Path, pins: DebianPins, components: Sequence[str], directory
 def _add_placeholders(
     pins: DebianPins, components: Sequence[str], hidden: Collection[str], directory: Path
 ) -> None:
-    """Write an empty linker script for each library of which only the headers are visible.
+    """Write an empty linker script in place of each hidden library whose headers are visible.
 
-    A CMake package fails to load unless its library exists, and torch's CMake files load many that
-    an extension never calls. The soname gets no placeholder, because the loader would open it.
+    A CMake package fails to load unless its library exists, and torch's CMake files load many
+    packages that an extension never calls. No file is written under the library's soname, because
+    the dynamic loader would try to open it.
     """
     visible = (path for name in pins.packages_for(components) for path in pins.packages[name].paths)
     for link in (path for path in visible if path.endswith(".so")):
@@ -56,7 +57,7 @@ def _add_placeholders(
 
 
 def _add_amd_aliases(directory: Path) -> None:
-    """Add the programs and CMake files that projects expect in AMD's ROCm."""
+    """Add files that projects expect from AMD's layout, such as amdclang, to `directory`."""
     for program in ("clang", "clang++", "lld"):
         for path in directory.glob(f"usr/lib/llvm/bin/{program}"):
             if path.parent.resolve().is_relative_to(directory.resolve()):
@@ -70,7 +71,10 @@ def _add_amd_aliases(directory: Path) -> None:
 
 
 def _hidden_paths(pins: DebianPins, components: Sequence[str]) -> set[str]:
-    """Return the paths of all other packages, even uninstalled ones, which could appear later."""
+    """Return the paths of every package that neither the compiler nor `components` need.
+
+    Packages that are not installed are included, since they could be installed during the build.
+    """
     wanted = pins.packages_for(components)
     others = (package for name, package in pins.packages.items() if name not in wanted)
     return {path for package in others for path in package.paths}
@@ -79,10 +83,11 @@ def _hidden_paths(pins: DebianPins, components: Sequence[str]) -> set[str]:
 def _parts(
     home: Path, directory: str, hidden: Collection[str], shared: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yield each path under `directory` that the view needs, and how to create it.
+    """Yield (path, method) for each entry needed to mirror `home / directory` without `hidden`.
 
-    A directory with only regular files gets a single symlink, unless it is in `shared` because it
-    also contains hidden files.
+    The method is `link` (symlink to the original), `relink` (copy a symlink) or `copy`. A whole
+    directory gets a single symlink if possible. `shared` lists the directories for which that is
+    not possible, because they contain hidden files.
     """
     parts: list[tuple[str, str]] = []
     for entry in list(os.scandir(home / directory)):
