@@ -9,11 +9,12 @@ from hipbuild.gpu.binaries.needs import needs_of
 
 
 def for_other_hips(binaries: Sequence[Binary], major: int, minor: int | None) -> frozenset[str]:
-    """Return the names of the libraries that would not be loaded with this version of HIP.
+    """Return the names of the `binaries` that a package would not load with HIP `major`.`minor`.
 
-    If a library exists for this major version, those for other major versions are not loaded.
-    Libraries whose names differ only in digits, such as `libk_rocm61.so` and `libk_rocm64.so`, are
-    alternatives. The newest that is not newer than HIP is loaded, or the oldest if all are newer.
+    Some wheels ship one library for each HIP version. If a library exists for this major version,
+    those for other major versions are not loaded. Libraries whose names differ only in digits, such
+    as `libk_rocm61.so` and `libk_rocm64.so`, are alternatives. The newest that is not newer than
+    HIP is loaded, or the oldest if all are newer.
     """
     majors = {binary.name: needs_of([binary]).hip_majors for binary in binaries}
     if {major} not in majors.values():
@@ -35,7 +36,7 @@ def for_other_hips(binaries: Sequence[Binary], major: int, minor: int | None) ->
 
 
 def _minor_of(binary: Binary, major: int) -> int | None:
-    """Return the minor version of HIP in a library's name, or else in its RUNPATH."""
+    """Return the minor HIP version that a library was built for, from its name or its RUNPATH."""
     search_path = binary.linkage.search_path if binary.linkage else ()
     text = ":".join([binary.name, *search_path])
     found = re.search(rf"(?:rocm|hip)[-_]?{major}[._]?(\d{{1,2}})", text)

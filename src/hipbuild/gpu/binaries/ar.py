@@ -9,7 +9,7 @@ _HEADER_SIZE = 60
 
 
 def members(archive: ByteRange) -> Iterator[tuple[str, ByteRange]]:
-    """Yield the name and the content of each member."""
+    """Yield the name and the content of each file in an `ar` archive."""
     offset = len(MAGIC)
     while header := archive.peek(offset, _HEADER_SIZE):
         size = header[48:58].strip()

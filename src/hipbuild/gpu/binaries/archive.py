@@ -1,4 +1,4 @@
-"""Iterate over the members of a zip or tar file, enforcing the size limits."""
+"""Iterate over the members of a zip or tar file, enforcing the size limits in limits.py."""
 
 import errno
 import lzma
@@ -54,7 +54,10 @@ def is_archive(path: Path) -> bool:
 
 @contextmanager
 def members(path: Path) -> Iterator[Iterator[Member]]:
-    """Open an archive for one pass over its members. Raise `MalformedError` if it is corrupt."""
+    """Open a zip or tar file as a context manager that gives an iterator over its members.
+
+    Raise `MalformedError` if the archive is corrupt or exceeds a size limit.
+    """
     packed = path.stat().st_size
     try:
         with ExitStack() as stack:
@@ -99,7 +102,7 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
 
 
 class _BoundedHeader(tarfile.TarInfo):
-    """Limits long names and extended headers, which tarfile reads into memory at any size."""
+    """A `TarInfo` that rejects huge names and extended headers before tarfile reads them."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
         if not self.isreg():

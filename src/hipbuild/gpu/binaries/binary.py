@@ -1,4 +1,4 @@
-"""Identify a file by its magic bytes, not its name, and read its device code and linkage."""
+"""Identify a binary by its magic bytes, and read its GPU code and dynamic linking information."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -44,50 +44,54 @@ _UNREAD_KINDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Binary:
-    """The device code and the linkage of one file."""
+    """The GPU code and the dynamic linking information of one file."""
 
     name: str
     bundles: tuple[Bundle, ...] = ()
-    """The bundles registered with HIP, or all in a loose file. A bare code object counts as one."""
+    """The file's main GPU code, as offload bundles.
+
+    For a library or program, these are the bundles that it registers with HIP at startup. For a
+    file without host code, they are all of its bundles. A bare code object counts as one bundle.
+    """
     embedded: tuple[Bundle, ...] = ()
     """The bundles that a library or program stores as data and loads explicitly."""
     is_loose: bool = False
-    """Whether the file has no host code. Programs load such files by name, often one per target."""
+    """Whether this is a standalone GPU code file, such as a .hsaco, which has no host code."""
     linkage: Linkage | None = None
     read_error: str | None = None
     """Why the file could not be read, or None if it could."""
     has_unlinked_code: bool = False
     """Whether this is an object file whose device code is still bitcode."""
     is_for_windows: bool = False
-    """Whether it has device code for Windows. Linux cannot load that code, so it is not listed."""
+    """Whether this is a Windows binary with GPU code. That code is not listed in `bundles`."""
 
     @property
     def code_objects(self) -> Iterator[CodeObject]:
-        """All code objects in the file, including embedded ones."""
+        """All code objects in the file, from both `bundles` and `embedded`."""
         return (code for bundle in (*self.bundles, *self.embedded) for code in bundle.code_objects)
 
     @property
     def targets(self) -> set[Target]:
-        """The targets of the file's bundles, or of its embedded code if it has no other code."""
+        """The GPU targets of `bundles`, or those of `embedded` if `bundles` has no code."""
         return {t for bundle in self.bundles for t in bundle.targets} or self.embedded_targets
 
     @property
     def embedded_targets(self) -> set[Target]:
-        """The targets of the code that is stored as data."""
+        """The targets of the GPU code that the file stores as data and loads explicitly."""
         return {target for bundle in self.embedded for target in bundle.targets}
 
     @property
     def has_external_code(self) -> bool:
-        """Whether the device code is in separate kpack files."""
+        """Whether the file's GPU code was moved into separate .kpack files (AMD's kernel packs)."""
         return bool(self.linkage and self.linkage.has_external_code)
 
     @property
     def has_device_code(self) -> bool:
-        """Whether the file has device code, either inside it or in kpack files."""
+        """Whether the file has GPU code, either inside it or in separate .kpack files."""
         return bool(self.targets) or self.has_external_code
 
     def without_kernels(self) -> "Binary":
-        """Return a copy without the kernel lists, which use nearly all of the memory."""
+        """Return a copy without per-kernel metadata, which takes up nearly all of the memory."""
 
         def slim(bundle: Bundle) -> Bundle:
             code_objects = (replace(code, kernels=()) for code in bundle.code_objects)
@@ -114,16 +118,17 @@ def is_binary(head: bytes) -> bool:
 
 
 def read_binary(path: Path, name: str) -> Binary | None:
-    """Read a file, or return None if it is not a binary."""
+    """Read the binary at `path`, to be reported as `name`. Return None if it is not a binary."""
     with open_byte_range(path) as window:
         found = read_byte_range(window, name)
     return found if isinstance(found, Binary) else None
 
 
 def targets_of_library(path: Path) -> set[Target]:
-    """Return the targets of a library's first bundle, or an empty set if it is unreadable.
+    """Return a library's GPU targets, or an empty set if the library is corrupt.
 
-    Only the table of contents is decompressed, so this is fast even for gigabytes of code.
+    Only the table of contents of its first offload bundle is read, so this is fast even for
+    gigabytes of code.
     """
     with suppress(MalformedError), open_byte_range(path) as window:
         for section in read_host_file(window).registered:
@@ -132,9 +137,11 @@ def targets_of_library(path: Path) -> set[Target]:
 
 
 def read_byte_range(window: ByteRange, name: str) -> Binary | UnreadFile | None:
-    """Read a file of any type. Return None if it is not a binary and has no device code.
+    """Identify the file in `window` by its content, and read its GPU code.
 
-    A corrupt binary does not raise an error. It is returned with the reason in `Binary.read_error`.
+    Return an `UnreadFile` for a format that hipbuild does not read, such as a nested archive, and
+    None for an ordinary file without GPU code. A corrupt binary does not raise an error. It is
+    returned with the reason in `Binary.read_error`.
     """
     head = window.peek(0, _TAR_BLOCK)
     if is_binary(head):

@@ -35,11 +35,11 @@ _READ_SIZE = 1 << 18
 
 @dataclass(frozen=True)
 class Bundle:
-    """The device code of one source file."""
+    """An offload bundle: the GPU code of one source file, with a code object for each target."""
 
     code_objects: tuple[CodeObject, ...]
     offset: int
-    """The bundle's position in the file. With `size`, the bytes to pass to the runtime."""
+    """The position in the file, in bytes, at which the bundle starts."""
     size: int
     compression: int | None = None
     """The version of the compressed bundle format, or None if the bundle is not compressed."""
@@ -51,7 +51,7 @@ class Bundle:
 
     @property
     def formats(self) -> set[str]:
-        """The formats that a runtime must support to load the bundle."""
+        """The formats that HIP must support to load the bundle, such as `code-object-v6`."""
         names = {f"code-object-v{code.version}" for code in self.code_objects if code.version}
         if self.compression:
             names.add(f"compressed-v{self.compression}")
@@ -67,7 +67,7 @@ class BundleEntry(NamedTuple):
 
 
 def read_bundles(window: ByteRange) -> Iterator[Bundle]:
-    """Yield each bundle in a section or a file."""
+    """Yield each offload bundle in `window`, which is an ELF section or a whole file."""
     # Advance by the declared sizes instead of searching: the magic can also occur in a payload.
     offset = 0
     while page := window.peek(offset, _PAGE):
@@ -99,7 +99,7 @@ def _read_code_objects(source: Readable) -> tuple[tuple[CodeObject, ...], int]:
 
 
 def entries_of(source: Readable) -> tuple[list[BundleEntry], int]:
-    """Return a bundle's entries for GPUs, in the order of their offsets, and the bundle's size."""
+    """Parse a bundle's table of contents. Return its GPU entries by offset, and its total size."""
     if source.take(0, min(source.size, len(MAGIC))) != MAGIC:
         raise MalformedError("it contains data that is not an offload bundle")
     (count,) = unpack("<Q", source, len(MAGIC))
@@ -187,7 +187,7 @@ class _Compressed:
             self._advance()
 
     def finish(self) -> int:
-        """Decompress the rest to check that the bundle is complete. Return its compressed size."""
+        """Decompress the rest of the bundle to validate it, and return its compressed size."""
         while not self._stream.eof:
             self._advance()
         if self._chunk_start + len(self._chunk) != self.size:

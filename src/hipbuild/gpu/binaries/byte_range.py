@@ -19,11 +19,14 @@ class Readable(Protocol):
     size: int
 
     def take(self, offset: int, size: int) -> bytes:
-        """Read exactly `size` bytes. Offsets must not go back: compressed data cannot seek."""
+        """Read exactly `size` bytes at `offset`.
+
+        Successive reads must move forwards, because compressed data cannot seek.
+        """
 
 
 def unpack(layout: str, source: Readable, offset: int) -> tuple[int, ...]:
-    """Read the numbers of a `struct` layout at `offset`."""
+    """Read the integers that the `struct` format string `layout` describes, at `offset`."""
     return struct.unpack(layout, source.take(offset, struct.calcsize(layout)))
 
 
@@ -62,6 +65,6 @@ class ByteRange:
 
 @contextmanager
 def open_byte_range(path: Path) -> Iterator[ByteRange]:
-    """Open a file as a window that covers all of it."""
+    """Open a file as a `ByteRange` that covers the whole file."""
     with path.open("rb", buffering=0) as file:
         yield ByteRange(file.fileno(), 0, os.fstat(file.fileno()).st_size)

@@ -1,6 +1,6 @@
 """Read a code object: the ELF file that contains the device code for one target.
 
-Everything that is read is near the start, so a compressed code object never has to fit in memory.
+Only the headers and metadata near its start are read, so a large one never has to fit in memory.
 """
 
 import struct
@@ -35,7 +35,7 @@ _FEATURE_STATES = {2: False, 3: True}  # 0 is "unsupported" and 1 is "any".
 
 
 class Kernel(msgspec.Struct, gc=False):
-    """A kernel's name and the resources that it uses."""
+    """A GPU kernel's name, and the registers and memory that it uses."""
 
     name: str = msgspec.field(name=".name")
     vgprs: int = msgspec.field(default=0, name=".vgpr_count")
@@ -60,7 +60,7 @@ class CodeObject:
 
     target: Target
     version: int | None = None
-    """None for SPIR-V, which is compiled when it is loaded."""
+    """The code object format version, or None for SPIR-V, which is compiled when it is loaded."""
     kernels: tuple[Kernel, ...] = ()
     is_linked: bool = True
     """False for a relocatable object file, which must be linked before a runtime can load it."""

@@ -1,4 +1,4 @@
-"""Read the symbols that a bundle's code objects export. HIP looks up device variables there.
+"""Read the symbols that GPU code exports, among which HIP looks up `__device__` variables.
 
 A compressed bundle can only be read forwards, and a code object's section table comes after the
 sections. The bundle must therefore be read twice, so this is only done if the host code registers a
@@ -30,7 +30,7 @@ class _ByteRange(NamedTuple):
 
 
 def exported_symbols(path: Path, bundle: Bundle) -> dict[Target, set[str]]:
-    """Return the names that the bundle's code defines, for each target."""
+    """Return, for each target, the symbols defined by `bundle`, which is in the file at `path`."""
     with open_byte_range(path) as window:
         raw = window.part(bundle.offset, bundle.size)
         tables = list(_find_tables(open_bundle(raw)))
@@ -39,7 +39,7 @@ def exported_symbols(path: Path, bundle: Bundle) -> dict[Target, set[str]]:
 
 
 def _find_tables(source: Readable) -> Iterator[tuple[Target, _ByteRange, _ByteRange]]:
-    """Yield each code object's target, symbol table and string table."""
+    """Yield (target, symbol table range, string table range) for each code object in a bundle."""
     for entry in entries_of(source)[0]:
         if entry.target == SPIRV:
             continue

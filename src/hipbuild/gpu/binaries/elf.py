@@ -47,18 +47,18 @@ class Linkage:
     is_static_program: bool
     cpu: str
     has_external_code: bool
-    """Whether the device code is in separate kpack files. patchelf corrupts such libraries."""
+    """Whether the GPU code is in separate .kpack files. patchelf corrupts such libraries."""
 
 
 @dataclass(frozen=True)
 class HostFile:
-    """The linkage of a host ELF file, and the sections that may contain device code."""
+    """A CPU ELF file's dynamic linking information, and its sections that may contain GPU code."""
 
     linkage: Linkage | None
     registered: Sequence[ByteRange] = ()
-    """The sections with the bundles that the host code registers with HIP."""
+    """The .hip_fatbin sections, whose GPU code is registered with HIP at startup."""
     data: Sequence[ByteRange] = ()
-    """The other sections that may contain device code."""
+    """The data sections, in which GPU code may be embedded as ordinary bytes."""
     has_unlinked_code: bool = False
 
 
@@ -96,12 +96,12 @@ def parsed(window: ByteRange) -> Iterator[ELFFile]:
 
 
 def contents_of(section: Section, window: ByteRange) -> ByteRange:
-    """Return the byte range of a section."""
+    """Return the byte range of `section` within the ELF file in `window`."""
     return window.part(section["sh_offset"], section["sh_size"])
 
 
 def read_host_file(window: ByteRange) -> HostFile:
-    """Read a file's linkage, and find its sections."""
+    """Read an ELF file's dynamic linking information, and find the sections with GPU code."""
     with parsed(window) as elf:
         sections = list(elf.iter_sections())
         linkage = _linkage(elf, {section.name: section for section in sections}, window)
@@ -122,7 +122,7 @@ def _is_data_section(section: Section) -> bool:
 
 
 def read_linkage(path: Path) -> Linkage | None:
-    """Return a file's linkage, or None if it is not a dynamically linked host ELF file."""
+    """Return a file's dynamic linking information, or None unless it is a dynamic CPU ELF file."""
     with open_byte_range(path) as window:
         header = window.peek(0, HEADER_SIZE)
         if not header.startswith(ELF_MAGIC) or is_code_object(header):

@@ -1,4 +1,4 @@
-"""The formats of device code, and the HIP runtimes that can load each."""
+"""The formats of GPU code, and which versions of the HIP runtime can load each format."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -29,22 +29,22 @@ _SUPPORT = {
 
 
 def is_known_to_load(name: str, hip: HipVersion) -> bool:
-    """Return whether a version of HIP is known to load this format, so it is safe to build."""
+    """Return whether HIP version `hip` is known to load GPU code in the format `name`."""
     first = _SUPPORT[name].loads_from
     return bool(first and hip >= first)
 
 
 def is_old(hip: HipVersion) -> bool:
-    """Return whether a version of HIP rejects a format that later versions load."""
+    """Return whether HIP version `hip` rejects any GPU code format that later versions load."""
     return any(row.loads_from and hip <= row.fails_until for row in _SUPPORT.values())
 
 
 def unloadable(formats: Collection[str], hip: HipVersion) -> list[str]:
-    """Return the title of each of `formats` that a version of HIP cannot load."""
+    """Return the display names of the GPU code `formats` that HIP version `hip` cannot load."""
     rows = (row for name, row in _SUPPORT.items() if name in formats)
     return [row.title for row in rows if hip <= row.fails_until]
 
 
 def has_compression(formats: Iterable[str]) -> bool:
-    """Return whether any of `formats` is a compressed one."""
+    """Return whether any of the GPU code `formats` is a compressed bundle format."""
     return any(name.startswith("compressed-") for name in formats)

@@ -17,7 +17,7 @@ _WORST_FIRST: tuple[_Runs, ...] = ("no", "partly", "unknown", "depends", "yes")
 
 
 class Fit(msgspec.Struct, frozen=True):
-    """Whether there is code for a GPU. `reason` explains the result."""
+    """A verdict on whether binaries have code that runs on one GPU, with a reason for the user."""
 
     gpu: str
     runs: _Runs
@@ -52,7 +52,11 @@ def fit_of_file(binary: Binary, gpu: Target) -> Fit:
 
 
 def fit_of_all(binaries: Sequence[Binary], gpu: Target) -> Fit:
-    """Determine whether every library, and at least one loose file, has code for a GPU."""
+    """Determine whether a set of binaries, such as those of a wheel, has code for a GPU.
+
+    Every library with GPU code must support the GPU. Standalone code files, such as .hsaco files,
+    usually exist once per target, so it is enough that one of them supports the GPU.
+    """
     # There is usually one loose file per target, so they are checked together.
     linked = [b for b in binaries if b.read_error or (b.has_device_code and not b.is_loose)]
     fits = [(binary.name, fit_of_file(binary, gpu)) for binary in linked]
@@ -79,7 +83,7 @@ def only_for_windows(binaries: Sequence[Binary]) -> str | None:
 
 
 def for_another_system(platform_tag: str) -> str | None:
-    """Return an explanation if Linux cannot install a wheel with this tag."""
+    """Return a message if a wheel's platform tag is for Windows or macOS, and otherwise None."""
     if platform_tag.startswith(("win", "macosx")):
         return f"its tag is {platform_tag}, so it cannot be installed on Linux"
     return None

@@ -65,11 +65,11 @@ class HostKernels:
     """The kernels and variables that the host code of an ELF file or static library expects."""
 
     placed: dict[int, set[str]] = field(default_factory=dict)
-    """The names that the runtime will look for in each bundle, keyed by the bundle's offset."""
+    """The kernel and variable names that each offload bundle must define, by its file offset."""
     unplaced: Counter[str] = field(default_factory=Counter)
-    """The names whose bundle is unknown, each with the number of bundles that need it."""
+    """The names that could not be traced to a bundle, with how many bundles must define each."""
     variables: set[str] = field(default_factory=set)
-    """The names that are device variables. All other names are kernels."""
+    """The registered names that are device variables. All other registered names are kernels."""
     is_fully_read: bool = True
     """False if the file registers kernels in a way that hipbuild cannot analyze."""
     defined_stubs: set[str] = field(default_factory=set)
@@ -83,17 +83,17 @@ class HostKernels:
 
 @dataclass
 class _SourceFile:
-    """What one source file registers: the calls between two `__hipUnregisterFatBinary` calls."""
+    """The kernels, variables and bundles that one source file registers with HIP at startup."""
 
     names: list[str] = field(default_factory=list)
     """The kernels and variables that the device code must have."""
     variables: list[str] = field(default_factory=list)
-    """All the variables, including those that the compiler may have removed."""
+    """Every registered variable, including any that the compiler omitted from the device code."""
     bundles: list[int | None] = field(default_factory=list)
 
 
 def read_host_kernels(path: Path) -> HostKernels:
-    """Read which kernels a file registers with each bundle, and which kernels it launches."""
+    """Read which kernels a binary's host code registers with HIP, and which kernels it launches."""
     found = HostKernels()
     with open_byte_range(path) as window:
         parts = [window]
@@ -117,7 +117,7 @@ def _read_part(window: ByteRange, found: HostKernels) -> None:
 
 
 def _add_names(sources: list[_SourceFile], found: HostKernels) -> None:
-    """Add the registered names to `found`, with their bundles if those can be determined."""
+    """Add the kernels and variables of `sources` to `found`, grouped by bundle where possible."""
     names = [name for source in sources for name in source.names]
     bundles = [bundle for source in sources for bundle in source.bundles]
     variables = {name for source in sources for name in source.variables}
@@ -148,7 +148,10 @@ def _is_plain_global(name: str) -> bool:
 
 
 class _Code:
-    """The host code of one ELF file. For an object file, file offsets are used as addresses."""
+    """Scans the x86-64 machine code of one ELF file for its calls to HIP.
+
+    An object file has no addresses yet, so file offsets are used instead.
+    """
 
     def __init__(self, tables: ElfTables, symbols: list[Symbol]) -> None:
         self._tables = tables
@@ -168,7 +171,7 @@ class _Code:
             self._read_dynamic_relocations()
 
     def source_files(self) -> list[_SourceFile]:
-        """Return what each source file registers. A name that cannot be read is empty."""
+        """Return what each source file registers with HIP. An unreadable name is given as ""."""
         sources = [_SourceFile()]
         for _, function, arguments in self._calls(_REGISTRATION, _CALL):
             if function == _KERNEL:
@@ -186,14 +189,14 @@ class _Code:
         return [source for source in sources if source.names or source.bundles]
 
     def _is_used(self, arguments: list[int]) -> bool:
-        """Return whether host code uses the variable that is registered with these arguments.
+        """Return whether host code uses a device variable, given its registration's arguments.
 
         clang may omit a static or template variable from the device code and still register it.
         That is harmless if the host never uses the variable. The runtime identifies a variable by
         the address of its host copy, so a second reference to that address counts as a use.
 
-        Host code also passes const objects around, such as rocThrust's `par`. Those count as used
-        only if they are passed to HIP.
+        Host code also passes const objects around, such as rocThrust's `par`. A const object counts
+        as used only if it is passed to HIP.
         """
         for address in arguments:
             if self._offset_of(address, self._data):
@@ -202,7 +205,7 @@ class _Code:
 
     @cached_property
     def _constants_given_to_hip(self) -> set[int]:
-        """The const variables that are passed to HIP, directly or through wrappers.
+        """The addresses of const variables that are passed to HIP, directly or through wrappers.
 
         A wrapper is a short function that calls HIP or another wrapper without loading a variable's
         address itself. In unoptimized builds, the templates in HIP's headers are such functions.
@@ -229,7 +232,7 @@ class _Code:
         return given
 
     def _short_functions_around(self, locations: list[int]) -> dict[int, bytes]:
-        """Return the address and name of each short function that contains a given address."""
+        """Return the names, by start address, of the short functions that contain `locations`."""
         found = {}
         sections = self._tables.sections
         for symbol in (*self._symbols, *self._tables.symbols("SHT_SYMTAB")):
@@ -247,7 +250,7 @@ class _Code:
         return Counter(self._relocated.values() if self._tables.is_object else self._addresses())
 
     def _addresses(self) -> Iterator[int]:
-        """Yield the addresses that a linked file has in its data, or loads in its code."""
+        """Yield each address that a linked file refers to in a relocation or an instruction."""
         for table in self._tables.of_type("SHT_RELA"):
             if table["sh_flags"] & SH_FLAGS.SHF_ALLOC:
                 yield from (entry.addend for entry in self._tables.relocations(table))
@@ -293,7 +296,11 @@ class _Code:
     def _calls(
         self, functions: Collection[bytes], instruction: re.Pattern[bytes]
     ) -> Iterator[tuple[int, bytes, list[int]]]:
-        """Yield each call's address, its callee, and the addresses loaded before it, last first."""
+        """Yield (address, callee's name, arguments) for each call to one of `functions`.
+
+        The arguments are the addresses that the instructions just before the call load, last first.
+        `instruction` is a regex for the kinds of call instruction to look for.
+        """
         for block, base, lead in self._blocks():
             previous = 0
             for call in instruction.finditer(block, lead):
@@ -306,7 +313,7 @@ class _Code:
                     previous = call.end()
 
     def _blocks(self) -> Iterator[tuple[bytes, int, int]]:
-        """Yield the code in overlapping blocks, as (bytes, address, length of leading overlap)."""
+        """Yield the machine code in overlapping blocks, as (bytes, address, leading overlap)."""
         for section in self._code:
             code = contents_of(section, self._tables.window)
             for start in range(0, code.size, _BLOCK):
@@ -334,7 +341,10 @@ class _Code:
         return name[0].decode() if name else ""
 
     def _bundle_of(self, wrapper: int) -> int | None:
-        """Return the file offset of the bundle that the wrapper at this address points to."""
+        """Return a bundle's file offset, given the address passed to `__hipRegisterFatBinary`.
+
+        That address is of a small wrapper struct, which points to the bundle.
+        """
         window = self._tables.window
         location = wrapper + _BUNDLE_IN_WRAPPER
         stored_at = self._offset_of(location, self._wrappers)

@@ -22,19 +22,22 @@ _ARTIFACT_SUFFIXES = (".whl", ".tar.zst")
 
 
 class HipRuntime(Protocol):
-    """The runtime that would load the code."""
+    """The user's HIP runtime, against which inspected GPU code is checked."""
 
     @property
     def hip(self) -> tuple[int, int] | None:
         """The major and minor version of HIP, if known."""
 
     def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
-        """Return why the runtime cannot load code with these requirements and targets, or None."""
+        """Return why this runtime cannot load some binaries, or None if it can.
+
+        `needs` are their requirements, and `used` are the targets whose code would be loaded.
+        """
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class InspectedKernel:
-    """The resources that one kernel uses on one target."""
+    """The registers and memory that one kernel uses on one GPU target."""
 
     name: str
     target: str
@@ -60,7 +63,7 @@ class InspectedFile:
     bundles: int
     compressed_bundles: int
     embedded_objects: int
-    """The number of code objects that are stored as data."""
+    """The number of code objects that the file stores as data and loads explicitly."""
     embedded_targets: tuple[str, ...]
     unlinked: bool
     """Whether the device code is still bitcode, which hipbuild does not read."""
@@ -76,14 +79,14 @@ class InspectedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """The binaries at a path, and whether they can run on each GPU."""
+    """The result of `hipbuild inspect`: the binaries at a path, and which GPUs they support."""
 
     path: str
     files: tuple[InspectedFile, ...]
     unread: tuple[UnreadFile, ...]
     fits: tuple[Fit, ...]
     incompatibility: str | None = None
-    """Why the user's HIP runtime cannot load the code."""
+    """Why the user's HIP runtime cannot load the GPU code, or None if there is no known problem."""
 
 
 def inspect_path(
@@ -128,7 +131,10 @@ def inspect_path(
 def _incompatibility(
     binaries: Sequence[Binary], gpus: Sequence[Target], runtime: HipRuntime
 ) -> str | None:
-    """Return why the runtime cannot load one of the libraries, or any of the loose files."""
+    """Return why `runtime` cannot load the code that `binaries` have for `gpus`, or None.
+
+    Each library is checked separately. Standalone code files are checked as one group.
+    """
     groups = [[binary] for binary in binaries if not binary.is_loose]
     groups.append([binary for binary in binaries if binary.is_loose])
     for group in groups:
@@ -139,7 +145,7 @@ def _incompatibility(
 
 
 def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[HipbuildError]:
-    """Yield one error for all unreadable files, and one for each GPU that cannot run the code."""
+    """Yield an inspection's problems: corrupt files, an incompatible HIP, and unsupported GPUs."""
     if unreadable := [file for file in inspection.files if file.fault]:
         names = format_list(file.path for file in unreadable)
         yield unreadable_error(f"in {inspection.path}, {names}", unreadable[0].fault)
@@ -159,7 +165,11 @@ def errors_of(inspection: Inspection, recipe: str = "RECIPE") -> Iterator[Hipbui
 
 
 def artifacts_at(path: Path) -> list[Path]:
-    """Return the wheels and archives in a directory, plus the directory if it has binaries."""
+    """Return the paths to inspect separately for `path`.
+
+    For a file, that is the file. For a directory, it is each wheel and .tar.zst archive in it, and
+    the directory itself if it has binaries outside those archives or has no archives.
+    """
     if not path.is_dir():
         return [path]
     archives = [file for file in files_in(path) if file.name.endswith(_ARTIFACT_SUFFIXES)]

@@ -15,7 +15,7 @@ _ALWAYS_ALLOWED_SIZE = 20 * 10**6
 
 
 def check_size(what: str, size: int, limit: int) -> None:
-    """Raise `MalformedError` if a declared size exceeds its limit."""
+    """Raise `MalformedError` if `size` exceeds `limit`. `what` names the data in the message."""
     if size > limit:
         raise MalformedError(
             f"{what} declares {format_size(size)}; the limit is {format_size(limit)}"
@@ -23,7 +23,7 @@ def check_size(what: str, size: int, limit: int) -> None:
 
 
 def check_unpacked_size(what: str, size: int, *, packed: int) -> None:
-    """Raise `MalformedError` if `size` is too large for data that is `packed` bytes compressed."""
+    """Raise `MalformedError` if `packed` bytes expand to an implausibly large `size`."""
     check_size(what, size, min(_MAX_UNPACKED_SIZE, max(_ALWAYS_ALLOWED_SIZE, packed * _MAX_RATIO)))
 
 
@@ -36,7 +36,7 @@ class ArchiveTotals:
     _size: int = 0
 
     def add(self, name: str, size: int) -> None:
-        """Count a member, and raise `MalformedError` if a limit is exceeded."""
+        """Add an archive member to the totals. Raise `MalformedError` if they exceed a limit."""
         self._count += 1
         self._size += size
         if self._count > _MAX_MEMBERS:

@@ -18,28 +18,28 @@ Family = Literal["rocm", "torch", "other-gpus"]
 
 
 class Needs(msgspec.Struct, frozen=True, kw_only=True):
-    """The libraries that binaries load, and the minimum glibc and libstdc++ versions."""
+    """What binaries require at run time: libraries, and minimum glibc and libstdc++ versions."""
 
     libraries: tuple[str, ...] = ()
     glibc: str | None = None
     glibcxx: str | None = None
     code_formats: tuple[str, ...] | UnsetType = UNSET
-    """The formats that HIP must support. Unset in a record from before hipbuild 0.3."""
+    """The GPU code formats that HIP must support. Unset in data stored before hipbuild 0.3."""
 
     def of(self, family: Family) -> list[str]:
-        """Return the required libraries that belong to one family."""
+        """Return the required libraries that belong to `family`, such as ROCm's or torch's."""
         return [name for name in self.libraries if belongs_to(family, name)]
 
     @property
     def hip_majors(self) -> set[int]:
-        """The major versions of HIP that the libraries belong to."""
+        """The major HIP versions that the required sonames imply: 6 for libamdhip64.so.6."""
         known = (_table()["hip-major"].get(name) for name in self.libraries)
         own = (re.match(r"libamdhip64\.so\.(\d+)", name) for name in self.libraries)
         return {*filter(None, known), *(int(match[1]) for match in own if match)}
 
 
 def needs_of(binaries: Sequence["Binary"]) -> Needs:
-    """Return the combined requirements of binaries, excluding libraries that they provide."""
+    """Return the combined requirements of `binaries`, except libraries that are among them."""
     linkages = [binary.linkage for binary in binaries if binary.linkage]
     own = {PurePosixPath(binary.name).name for binary in binaries}
     own |= {linkage.soname for linkage in linkages if linkage.soname}
@@ -55,10 +55,11 @@ def needs_of(binaries: Sequence["Binary"]) -> Needs:
 
 
 def _code_formats(binaries: Sequence["Binary"]) -> set[str]:
-    """Return the device code formats that the runtime must support.
+    """Return the GPU code formats that HIP must support in order to load `binaries`.
 
-    Every registered bundle must load, so all their formats count. Without registered bundles, only
-    the formats common to all other code count, because a program may load just part of that code.
+    Bundles that libraries register at startup must all load, so all their formats count. If there
+    are no such bundles, a program may load just part of the GPU code, so only the formats that all
+    of that code has in common count.
     """
     registered = [bundle.formats for b in binaries if not b.is_loose for bundle in b.bundles]
     if registered:
@@ -68,14 +69,14 @@ def _code_formats(binaries: Sequence["Binary"]) -> set[str]:
 
 
 def highest_version(library: str, symbol_versions: Iterable[str]) -> str | None:
-    """Return a library's highest version among symbol versions such as GLIBC_2.34."""
+    """Return the highest of `symbol_versions` for `library`: "2.34" for GLIBC and GLIBC_2.34."""
     pattern = re.compile(rf"{library}_(\d{{1,9}}(?:\.\d{{1,9}})*)", re.ASCII)
     numbers = (match[1] for match in map(pattern.fullmatch, symbol_versions) if match)
     return max(numbers, key=lambda number: [*map(int, number.split("."))], default=None)
 
 
 def belongs_to(family: Family, soname: str) -> bool:
-    """Return whether a library belongs to a family in libraries.toml."""
+    """Return whether libraries.toml lists `soname` under `family`, such as `rocm` or `torch`."""
     return stem_of(soname) in _table()[family]
 
 

@@ -13,7 +13,10 @@ from hipbuild.gpu.binaries.byte_range import ByteRange
 
 
 def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
-    """Read each member of an archive, through a temporary file to limit memory use."""
+    """Yield each binary in a zip or tar file, and each member that may hide unreadable GPU code.
+
+    Members are copied through a temporary file, to limit memory use.
+    """
     with archive.members(path) as members, tempfile.TemporaryFile() as copy:
         for member in members:
             content = member.open() if member.entry.isreg() else None
@@ -33,7 +36,11 @@ def _raise(error: OSError) -> None:
 
 
 def files_in(directory: Path, if_unreadable: Callable[[OSError], None] = _raise) -> Iterator[Path]:
-    """Yield each file once. Symlinks to outside files are included, since uv can install those."""
+    """Yield each file under `directory` once, skipping symlinks to other files in it.
+
+    Symlinks to files outside it are included, since uv can install packages as symlinks.
+    `if_unreadable` is called with the error for a directory that cannot be listed.
+    """
     root = directory.resolve()
     seen_outside = set()
     for parent, subdirs, names in os.walk(directory, onerror=if_unreadable):

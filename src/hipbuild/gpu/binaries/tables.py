@@ -37,14 +37,14 @@ class Relocation(NamedTuple):
 
 @dataclass(frozen=True)
 class ElfTables:
-    """The tables of one library, program or object file."""
+    """Reads the symbol and relocation tables of one library, program or object file."""
 
     window: ByteRange
     sections: list[Section]
     is_object: bool
 
     def symbols(self, kind: str | None = None) -> list[Symbol]:
-        """Return the symbols in the tables of one type.
+        """Return the symbols in the sections of type `kind`, such as SHT_SYMTAB.
 
         The default is the dynamic symbol table, or the full symbol table for an object file.
         """
@@ -60,7 +60,7 @@ class ElfTables:
         return map(Relocation._make, struct.iter_unpack("<QIIq", self.bytes_of(table)))
 
     def of_type(self, kind: str) -> list[Section]:
-        """Return the sections of one type."""
+        """Return the sections of type `kind`, such as SHT_RELA."""
         return [section for section in self.sections if section["sh_type"] == kind]
 
     def bytes_of(self, section: Section) -> bytes:
@@ -71,7 +71,7 @@ class ElfTables:
 
 @contextmanager
 def tables_of(window: ByteRange) -> Iterator[ElfTables]:
-    """Open the tables of an ELF file. Raise `MalformedError` if they are corrupt."""
+    """Open an ELF file to read its symbols and relocations. Raise `MalformedError` if corrupt."""
     with parsed(window) as elf:
         yield ElfTables(window, list(elf.iter_sections()), is_object=elf["e_type"] == "ET_REL")
 

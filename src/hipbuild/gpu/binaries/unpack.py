@@ -1,4 +1,4 @@
-"""Safely extract archives. All of hipbuild uses this for sources, wheels and programs."""
+"""Safely extract zip and tar files: source archives, wheels and packaged programs."""
 
 import os
 import shutil

@@ -9,7 +9,7 @@ from hipbuild.base.toml import Table, parse_toml
 
 
 class Processor(Table, frozen=True):
-    """One entry of targets.toml."""
+    """The hardware facts of one GPU architecture, such as gfx90a, from targets.toml."""
 
     mach: int
     wavefront: int = 32
@@ -31,28 +31,28 @@ class Processor(Table, frozen=True):
 
 @functools.cache
 def processors() -> dict[str, Processor]:
-    """Return the table of processors, by name."""
+    """Return every known GPU architecture, keyed by its name, such as gfx90a."""
     text = Path(__file__).with_name("targets.toml").read_text(encoding="utf-8")
     return msgspec.convert(parse_toml(text), dict[str, Processor])
 
 
 def known_processors() -> list[str]:
-    """Return the name of each processor, such as gfx90a."""
+    """Return the name of every known GPU architecture, such as gfx90a."""
     return list(processors())
 
 
 def is_listed(processor: str) -> bool:
-    """Return whether a processor is in the table."""
+    """Return whether hipbuild knows the GPU architecture `processor`, such as gfx90a."""
     return processor in processors()
 
 
 def processor_with_mach(mach: int) -> str | None:
-    """Return the processor for the EF_AMDGPU_MACH value in an ELF header's flags."""
+    """Return the GPU architecture for the EF_AMDGPU_MACH value in an ELF header's flags."""
     return next((name for name, entry in processors().items() if entry.mach == mach), None)
 
 
 def processor_of_product(product: str) -> str | None:
-    """Return the processor for a product name, spelled exactly as in targets.toml."""
+    """Return the GPU architecture of a product such as MI210, spelled as in targets.toml."""
     return next((name for name, entry in processors().items() if product in entry.products), None)
 
 

@@ -11,7 +11,10 @@ OVERRIDE_VARIABLE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def may_run(code: Target, gpu: Target) -> bool:
-    """Return whether code can run on a GPU. A feature that is unset on either side matches."""
+    """Return whether code compiled for the target `code` can run on `gpu`.
+
+    A feature such as xnack is compatible if both sides agree, or if either leaves it unspecified.
+    """
     entry = processors().get(gpu.processor)
     states = dict(gpu.features)
     generic = entry.generic if entry else None
@@ -35,26 +38,29 @@ def modes_of(gpu: Target) -> list[Target]:
 
 
 def code_for(gpu: Target, available: Collection[Target]) -> list[Target]:
-    """Return the `available` targets that run on `gpu`, with generic targets last, as in HIP."""
+    """Return the `available` targets whose code runs on `gpu`, in HIP's order of preference.
+
+    Targets for the exact architecture come before generic ones, such as gfx11-generic.
+    """
     compatible = [code for code in available if may_run(code, gpu)]
     return sorted(compatible, key=lambda code: (code.processor != gpu.processor, code))
 
 
 def chosen_code(gpus: Collection[Target], available: Collection[Target]) -> set[Target]:
-    """Return the targets that the runtime would load for `gpus`, or all if there are no GPUs."""
+    """Return the `available` targets that HIP would load for `gpus`, or all if `gpus` is empty."""
     return (
         {code for gpu in gpus for code in code_for(gpu, available)[:1]} if gpus else set(available)
     )
 
 
 def members_of(target: Target) -> list[str]:
-    """Return the processors that a target covers. Only a generic target covers several."""
+    """Return the GPU architectures that a target covers: several for gfx11-generic, else one."""
     members = [name for name, entry in processors().items() if entry.generic == target.processor]
     return members or [target.processor]
 
 
 def can_run_code_for(gpu: Target, other: Target) -> bool:
-    """Return whether `gpu` can run code for `other`, given HSA_OVERRIDE_GFX_VERSION."""
+    """Return whether `gpu` can run code for `other`, if HSA_OVERRIDE_GFX_VERSION makes it try."""
     # From gfx10 on, a GPU runs code for its own family, from the same or an earlier generation.
     # Older GPUs differ too much for that. As strings, only gfx10 and later sort before "gfx2".
     gpu_entry, other_entry = (processors().get(target.processor) for target in (gpu, other))
@@ -68,22 +74,22 @@ def can_run_code_for(gpu: Target, other: Target) -> bool:
 
 @dataclass(frozen=True)
 class Sibling:
-    """A compatible processor whose code a GPU can run with HSA_OVERRIDE_GFX_VERSION."""
+    """Another architecture whose code a GPU can run if HSA_OVERRIDE_GFX_VERSION is set."""
 
     target: Target
 
     @property
     def version(self) -> str:
-        """The value of the override variable. It is decimal, so gfx90a is 9.0.10."""
+        """The HSA_OVERRIDE_GFX_VERSION value for this architecture, such as 9.0.10 for gfx90a."""
         return ".".join(map(str, self.target.version))
 
     @property
     def setting(self) -> str:
-        """The override as a shell assignment."""
+        """The shell assignment that selects it, such as `HSA_OVERRIDE_GFX_VERSION=10.3.0`."""
         return f"{OVERRIDE_VARIABLE}={self.version}"
 
 
 def sibling_of(gpu: Target) -> Sibling | None:
-    """Return the compatible processor that targets.toml lists for a GPU, if any."""
+    """Return another architecture whose code `gpu` can run, if targets.toml lists one."""
     entry = processors().get(gpu.processor)
     return Sibling(Target(entry.sibling, gpu.features)) if entry and entry.sibling else None

@@ -39,7 +39,7 @@ _MAX_NAME_WORDS = 5
 
 @dataclass(frozen=True)
 class _Phrase:
-    """The part of an entry between two commas."""
+    """A comma-delimited piece of a GPU description, split into GPU names and other words."""
 
     text: str
     mentions: list[Target | Name]
@@ -47,7 +47,7 @@ class _Phrase:
 
     @property
     def targets(self) -> list[Target]:
-        """The targets of the mentions that identify exactly one processor."""
+        """The targets of the ids and names in the phrase that identify exactly one architecture."""
         unambiguous = (
             mention if isinstance(mention, Target) else Target(mention.processors[0])
             for mention in self.mentions
@@ -69,7 +69,11 @@ def targets_described_in(text: str) -> list[Target]:
 
 
 def _targets_of(entry: str, is_description: bool) -> list[Target]:
-    """Return the targets in one entry. Ambiguous names count if they share just one processor."""
+    """Return the targets in one item of a list of GPUs, such as "Navi 31 [Radeon RX 7900 XT]".
+
+    Names that could each mean several architectures are accepted if exactly one architecture
+    matches all of them. `is_description` is true for prose, and false for a plain list of targets.
+    """
     if len(entry) > MAX_NAME_LENGTH:
         raise _not_a_target(entry)
     phrases = [_parse_phrase(text.strip(), is_description) for text in entry.split(",")]
@@ -89,7 +93,11 @@ def _targets_of(entry: str, is_description: bool) -> list[Target]:
 
 
 def _ambiguous_names(phrase: _Phrase, entry_targets: Sequence[Target]) -> Iterator[Name]:
-    """Yield the ambiguous names that no unambiguous name next to them resolves."""
+    """Yield the GPU names in `phrase` that could mean several architectures.
+
+    A name is skipped if a precise name nearby settles it. `entry_targets` are the targets that are
+    named precisely anywhere in the same list item.
+    """
     for name in phrase.mentions:
         if isinstance(name, Name):
             # A family can refer to a GPU anywhere in the entry, but a model may be a second GPU.
@@ -118,7 +126,7 @@ def _without(mentions: Sequence[Target | Name], *kinds: Kind) -> list[Target | N
 
 
 def _tokenize(text: str) -> Iterator[Target | Name | str]:
-    """Split a text into target ids, known names and other words, in order."""
+    """Split a text into target ids, known GPU names and other words, in order."""
     for index, part in enumerate(_ID.split(text.lower())):
         if index % 2 == 0:
             yield from _names_and_words(words_of(part))
@@ -141,7 +149,10 @@ def _names_and_words(words: Sequence[str]) -> Iterator[Name | str]:
 
 
 def _longest_name(words: Sequence[str], prefix: str = "") -> tuple[Name, int] | None:
-    """Return the longest known name at the start of `words`, and its length in words."""
+    """Return the longest known GPU name at the start of `words`, and its length in words.
+
+    `prefix` is prepended for the lookup, so that "210" with the prefix "mi" finds MI210.
+    """
     # The longest match must win, because the RX 6800 M is a different chip from the RX 6800.
     for length in range(min(_MAX_NAME_WORDS, len(words)), 0, -1):
         if name := names().get(prefix + "".join(words[:length])):

@@ -12,7 +12,7 @@ from hipbuild.gpu.targets.names import known_models, misprinted, names, words_of
 from hipbuild.gpu.targets.target import Target
 
 MAX_NAME_LENGTH = 500
-"""No GPU description is longer. The limit keeps the regexes fast if a long log line is passed."""
+"""The longest text to parse as a GPU description. It keeps the regexes fast on long log lines."""
 
 _RUN_DOCTOR = "`hipbuild doctor` shows the target of this machine's GPU"
 _SPECIFY_A_TARGET = "specify a target such as gfx90a, or a product such as MI210 or 'RX 7900 XTX'"
@@ -51,7 +51,7 @@ _LETTERS_LIKE_DIGITS = str.maketrans("oli", "011")
 
 
 def hint_for_non_target(text: str) -> str | None:
-    """Return a hint if a text is a common mistake for a target, such as `sm_90`."""
+    """Return a hint if `text` is often mistaken for an AMD GPU target, as `sm_90` is."""
     text = text.lower()
     if isa := _ISA_NAME.search(text):
         return f"that is the device's ISA name; use {isa[1]}"
@@ -79,7 +79,7 @@ def suggest_target(text: str, bad_word: str = "") -> str:
 
 
 def format_candidates(processor_names: Sequence[str]) -> str:
-    """Format processors as "A, B or C". If there are only two, include their products."""
+    """Format GPU architectures as "A, B or C". If there are two, add their product names."""
     if len(processor_names) == 2:
         return _join_with_or([describe(name) for name in processor_names])
     return _join_with_or(processor_names)
@@ -104,7 +104,7 @@ def _hint_for_an_id(word: str) -> str | None:
 
 
 def _correct_spelling(word: str) -> str | None:
-    """Return the target id that has the same number as a misspelled word, as in `gxf90a`."""
+    """Correct a misspelled target id without changing its number: `gxf90a` gives `gfx90a`."""
     if number := _DRIVER_VERSION.fullmatch(word):
         word = Target.from_version(*map(int, number.groups())).processor
     plain = re.sub(r"[\W_]", "", word)
@@ -142,7 +142,11 @@ def _hint_for_a_name(text: str, bad_word: str) -> str | None:
 
 
 def _similar_names(text: str) -> list[str]:
-    """Return the models with the same series and digits, or else a similar code name."""
+    """Return known GPU names to suggest for the unrecognized name `text`.
+
+    These are the products with the same series and digits. If `text` has no model number, the
+    result is a similarly spelled code name.
+    """
     model = re.search(r"([a-z]*) ?(\d{3,4}|(?<=mi)\d\d)", " ".join(words_of(text)))
     if not model:
         chips = {key: name.text for key, name in names().items() if key.isalpha()}

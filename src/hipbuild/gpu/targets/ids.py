@@ -11,7 +11,10 @@ _FEATURE = re.compile(r"(sramecc|xnack)([+-])")
 
 
 def parse_id(word: str) -> Target | None:
-    """Parse a target id, or return None if `word` is not one. Raise if a feature is invalid."""
+    """Parse a target id such as gfx90a:xnack+, or return None if `word` is not a target id.
+
+    Raise if a feature suffix is invalid.
+    """
     processor, *suffixes = re.sub(r"_(sramecc|xnack)-o(n|ff)", _feature_suffix, word).split(":")
     if not _PROCESSOR.fullmatch(processor):
         return None

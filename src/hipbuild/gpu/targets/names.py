@@ -13,7 +13,10 @@ import msgspec
 from hipbuild.base.toml import Table, parse_toml
 
 Kind = Literal["model", "chip", "family", "number", "trademark"]
-"""A `number` (7600) or `trademark` (Phoenix) is weak evidence: it often means something else."""
+"""The type of a GPU name.
+
+A bare `number` (7600) or a `trademark` (Phoenix) is weak evidence: it often means something else.
+"""
 
 # Only the model number identifies the GPU, so "Ryzen AI 9 HX PRO 370" becomes "ryzen370".
 _RYZEN = re.compile(
@@ -41,7 +44,7 @@ class _NamesFile(Table, frozen=True):
 
 @dataclass(frozen=True)
 class Name:
-    """A name from the table, and all the processors that it can refer to."""
+    """A GPU name from names.toml, with all the architectures that it can refer to."""
 
     text: str
     kind: Kind
@@ -58,7 +61,7 @@ def words_of(text: str) -> list[str]:
 
 @functools.cache
 def names() -> dict[str, Name]:
-    """Return all names, keyed by each accepted spelling in lower case and without spaces."""
+    """Return all known GPU names, keyed by each spelling in lower case and without spaces."""
     found: dict[str, Name] = {}
     for processor, entry in _file().processors.items():
         for key, text, kind in _spellings(entry):
@@ -74,13 +77,13 @@ def known_models() -> list[str]:
 
 
 def processor_with_pci_id(device_id: int) -> str | None:
-    """Return the processor of the card that has this PCI device id."""
+    """Return the architecture of the GPU that has this PCI device id, if it is known."""
     entries = _file().processors.items()
     return next((name for name, entry in entries if f"{device_id:04x}" in _split(entry.pci)), None)
 
 
 def misprinted(word: str) -> str | None:
-    """Return the processor for an id that rocm-smi prints wrongly, such as gfx9010 for gfx90a."""
+    """Return the target that rocm-smi misprints as `word`, if any: gfx9010 gives gfx90a."""
     parts = re.fullmatch(r"(gfx\d{2,3})(\d\d)", word)
     in_hexadecimal = f"{parts[1]}{int(parts[2]):x}" if parts else None
     for processor, entry in _file().processors.items():
@@ -104,7 +107,7 @@ def _key_of(text: str) -> str:
 
 
 def _spellings(entry: _NameTable) -> Iterator[tuple[str, str, Kind]]:
-    """Yield the lookup key, display name and kind for each spelling of an entry's names."""
+    """Yield (lookup key, display name, kind) for each spelling of one architecture's GPU names."""
     for text in _split(entry.models):
         yield _key_of(text), text, "model"
         if text.startswith(("RX ", "Pro ")) and text.split()[1][0].isdecimal():

@@ -12,15 +12,16 @@ from hipbuild.gpu.targets.target import Target
 
 
 def parse_targets(texts: str | Iterable[str]) -> tuple[Target, ...]:
-    """Return the distinct targets in one text or several, in the order given."""
+    """Parse target ids and GPU names, such as "gfx90a,MI300X", into distinct targets, in order."""
     all_texts = [texts] if isinstance(texts, str) else texts
     return tuple(dict.fromkeys(target for text in all_texts for target in _targets_in(text)))
 
 
 def check_can_share_a_file(targets: Sequence[Target]) -> None:
-    """Raise if two targets for one processor specify different sets of features.
+    """Raise if clang cannot put the code for all of `targets` in one binary.
 
-    For example, clang cannot put gfx90a and gfx90a:xnack+ in the same bundle.
+    Targets for the same architecture must specify the same features. For example, gfx90a:xnack+ can
+    be combined with gfx90a:xnack-, but not with plain gfx90a.
     """
     for first, second in itertools.combinations(targets, 2):
         same_features = dict(first.features).keys() == dict(second.features).keys()

@@ -1,4 +1,4 @@
-"""A target id: a processor and its feature settings."""
+"""A target id: a GPU architecture (which LLVM calls a processor) and its feature settings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,26 +6,26 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, order=True)
 class Target:
-    """What device code is compiled for, as in gfx90a:xnack+."""
+    """A GPU architecture with optional feature settings, such as gfx90a:xnack+."""
 
     processor: str
     features: tuple[tuple[str, bool], ...] = ()
-    """Sorted by name. If a feature is omitted, the code runs with that feature on or off."""
+    """(name, is on) pairs, sorted by name. Code runs with an omitted feature either on or off."""
 
     @classmethod
     def from_id(cls, target_id: str) -> "Target":
-        """Parse an id written by a compiler or by hipbuild. Use `parse_targets` for user input."""
+        """Parse a trusted target id, such as a compiler's. Use `parse_targets` for user input."""
         processor, *features = target_id.split(":")
         return cls(processor, tuple(sorted((name[:-1], name[-1:] == "+") for name in features)))
 
     @classmethod
     def from_directory_name(cls, name: str) -> "Target":
-        """Parse the form that is used in paths, as in gfx90a_xnack-on."""
+        """Parse a target id in the form that is used in paths, such as gfx90a_xnack-on."""
         return cls.from_id(name.replace("_", ":").replace("-on", "+").replace("-off", "-"))
 
     @classmethod
     def from_version(cls, major: int, minor: int, step: int) -> "Target":
-        """Return the target for the version number that the driver and the runtime use."""
+        """Return the target for the driver's numeric form of it, such as (9, 0, 10) for gfx90a."""
         return cls(f"gfx{major}{minor:x}{step:x}")
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class Target:
 
     @property
     def version(self) -> tuple[int, int, int]:
-        """The version number that the driver uses, such as (9, 0, 10) for gfx90a."""
+        """The architecture in the driver's numeric form, such as (9, 0, 10) for gfx90a."""
         digits = self.processor.removeprefix("gfx")
         return int(digits[:-2]), int(digits[-2], 16), int(digits[-1], 16)
 
@@ -51,6 +51,6 @@ class Target:
 
 
 def format_targets(targets: Iterable[Target]) -> str:
-    """Format targets as a comma-separated list, oldest first."""
+    """Format targets as a comma-separated list, with the oldest architecture first."""
     oldest_first = sorted(set(targets), key=lambda target: (target.processor < "gfx2", target))
     return ", ".join(map(str, oldest_first)) or "no target"

@@ -24,13 +24,13 @@ _SOURCES = (
 
 
 def find_devices() -> list[Device]:
-    """Return the GPUs from the first source that finds any. A login node has none."""
+    """Return this machine's GPUs, from the first detection method that finds any."""
     results = (list(source()) for source in _SOURCES)
     return apply_variables(next(filter(None, results), []))
 
 
 def site_target() -> Target | None:
-    """Return the compute nodes' target from CRAY_ACCEL_TARGET, which Cray login nodes set."""
+    """Return a Cray cluster's GPU target from CRAY_ACCEL_TARGET, which its login nodes set."""
     vendor, _, name = os.environ.get(_SITE_VARIABLE, "").partition("_")
     with suppress(InputError, IndexError):
         return parse_targets([name])[0] if vendor == "amd" else None

@@ -12,17 +12,17 @@ class Device:
     """One GPU of this machine."""
 
     physical: Target
-    """The real processor. It has no features, so its code runs with any feature settings."""
+    """The GPU's real architecture, ignoring overrides, and without features such as xnack."""
     source: str
     name: str | None = None
     pci: str | None = None
     node: int | None = None
-    """The node number in the driver's topology."""
+    """The GPU's node number in /sys/class/kfd/kfd/topology."""
     uuid: str | None = None
     render_minor: int | None = None
     override_target: Target | None = None
     override: str | None = None
-    """The name of the environment variable that sets `override_target`."""
+    """The environment variable, such as HSA_OVERRIDE_GFX_VERSION, that sets `override_target`."""
     is_visible: bool = True
 
     @property
@@ -32,12 +32,12 @@ class Device:
 
     @property
     def has_incompatible_override(self) -> bool:
-        """Whether an override makes the runtime load code that this GPU cannot run."""
+        """Whether HSA_OVERRIDE_GFX_VERSION makes the runtime load code this GPU cannot run."""
         return not can_run_code_for(self.physical, self.effective)
 
     @property
     def build_target(self) -> Target:
-        """The target to build for. An incompatible override is ignored."""
+        """The target to build for: HSA_OVERRIDE_GFX_VERSION's if usable, or else the real one."""
         return self.physical if self.has_incompatible_override else self.effective
 
     @property
@@ -47,5 +47,8 @@ class Device:
 
 
 def pci_address(domain: int, location: int) -> str:
-    """Format a card's PCI address, without the function bits that number its partitions."""
+    """Format a PCI address, such as 0000:c1:00.0, from the driver's domain and location id.
+
+    The function number is always 0, so that all partitions of one card get the same address.
+    """
     return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"

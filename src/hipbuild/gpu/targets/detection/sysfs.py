@@ -19,7 +19,7 @@ def system_path(name: str) -> Path:
 
 
 def from_topology() -> Iterator[Device]:
-    """Yield the GPUs in the KFD driver's topology. Login nodes and WSL have none."""
+    """Yield the GPUs that the kernel driver lists in /sys/class/kfd, which WSL does not have."""
     for node, values in _nodes():
         target = _target_of(values or {})
         if values and target:
@@ -53,7 +53,10 @@ def from_pci_bus() -> Iterator[Device]:
 
 
 def _nodes() -> Iterator[tuple[int, dict[str, int] | None]]:
-    """Yield each topology node's number and properties, or None if they are unreadable."""
+    """Yield (number, properties) for each CPU and GPU that the driver lists in /sys/class/kfd.
+
+    The properties are None if they are unreadable.
+    """
     paths = system_path("/sys/class/kfd/kfd/topology/nodes").glob("*")
     for node, directory in sorted(
         (int(path.name), path) for path in paths if path.name.isdecimal()

@@ -1,4 +1,4 @@
-"""Detect GPUs by running AMD's tools, on machines where the driver's topology is unreadable."""
+"""Detect GPUs by running AMD's tools, on machines where /sys/class/kfd is unreadable."""
 
 import json
 import os

@@ -22,7 +22,10 @@ def parse_override(version: str) -> Target | None:
 
 
 def apply_override(device: Device) -> Device:
-    """Apply HSA_OVERRIDE_GFX_VERSION to a device. The variable with its node number wins."""
+    """Return `device` with the architecture override from HSA_OVERRIDE_GFX_VERSION, if set.
+
+    The per-GPU form, HSA_OVERRIDE_GFX_VERSION_<node number>, takes precedence.
+    """
     names = (f"{OVERRIDE_VARIABLE}_{device.node}", OVERRIDE_VARIABLE)
     name = next((name for name in names if name in os.environ), None)
     target = parse_override(os.environ[name]) if name else None
@@ -34,8 +37,8 @@ def apply_override(device: Device) -> Device:
 def active_visibility_variables() -> dict[str, str]:
     """Return the *_VISIBLE_DEVICES variables that are in effect, in the order they apply.
 
-    ROCR_VISIBLE_DEVICES applies first. Then HIP_VISIBLE_DEVICES, or CUDA_VISIBLE_DEVICES if that is
-    empty, selects among the remaining GPUs.
+    ROCR_VISIBLE_DEVICES applies first. Then HIP_VISIBLE_DEVICES selects among the remaining GPUs.
+    If HIP_VISIBLE_DEVICES is unset or empty, CUDA_VISIBLE_DEVICES is used instead.
     """
     names = ["ROCR_VISIBLE_DEVICES"] if "ROCR_VISIBLE_DEVICES" in os.environ else []
     names += [n for n in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if os.environ.get(n)][:1]
@@ -43,7 +46,10 @@ def active_visibility_variables() -> dict[str, str]:
 
 
 def apply_variables(devices: Sequence[Device]) -> list[Device]:
-    """Apply the overrides to the devices, and mark those that a variable hides."""
+    """Return `devices` with HSA_OVERRIDE_GFX_VERSION and *_VISIBLE_DEVICES applied.
+
+    Hidden GPUs stay in the list, with `is_visible` set to False.
+    """
     visible = list(range(len(devices)))
     for text in active_visibility_variables().values():
         visible = [
