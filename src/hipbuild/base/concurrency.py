@@ -11,7 +11,10 @@ _POLL_SECONDS = 0.2
 
 
 def run_concurrently(tasks: Sequence[Callable[[], object]], at_once: int) -> None:
-    """Run the tasks in threads. If one raises, or on Ctrl-C, stop the others and wait for them."""
+    """Run `tasks` in up to `at_once` threads.
+
+    If a task raises, or on Ctrl-C, interrupt the other tasks and wait for them to end.
+    """
     if min(len(tasks), at_once) <= 1:
         for task in tasks:
             task()

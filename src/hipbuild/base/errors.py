@@ -24,7 +24,7 @@ class HipbuildError(Exception):
 
     exit_code: ClassVar[int]
     recipe: str | None = None
-    """Together with `targets`, this identifies the builds that failed with this error."""
+    """The name of the recipe whose build failed. With `targets`, it identifies that build."""
     targets: tuple[str, ...] = ()
     log: Path | None = None
 

@@ -11,12 +11,12 @@ from hipbuild.base import interruption
 from hipbuild.base.redaction import for_display
 
 INFO_PREFIX = "info: "
-"""Starts each line that only `--verbose` prints."""
+"""The prefix of each output line that only `--verbose` prints."""
 
 
 @dataclass(frozen=True)
 class Message:
-    """A line for the user. The functions `info`, `note`, `warn` and `hint` describe the levels."""
+    """A line of text for the user. See `info`, `note`, `warn` and `hint` for each level."""
 
     text: str
     level: Literal["info", "note", "warning", "hint"]
@@ -110,7 +110,10 @@ def hint(text: str) -> None:
 
 
 def relay(line: str, prefix: str = "") -> None:
-    """Forward a line of output from a container or Slurm job, keeping its details verbose-only."""
+    """Report a line of output from hipbuild in a container or a Slurm job, after `prefix`.
+
+    A line that starts with `INFO_PREFIX` is shown only with `--verbose`.
+    """
     report = info if line.startswith(INFO_PREFIX) else note
     report(prefix + line.rstrip().removeprefix(INFO_PREFIX))
 

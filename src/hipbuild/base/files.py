@@ -131,7 +131,7 @@ def move_into_place(temporary: Path, path: Path) -> None:
 
 
 def move_unless_present(temporary: Path, path: Path) -> None:
-    """Flush a temporary file and publish it as `path`, unless `path` already exists."""
+    """Flush a temporary file and link or rename it to `path`, unless `path` already exists."""
     _flush(temporary)
     try:
         os.link(temporary, path)
@@ -151,7 +151,10 @@ def _flush(path: Path) -> None:
 def files_below(
     top: Path, skip: Callable[[Path], bool] = lambda directory: directory.name == ".git"
 ) -> Iterator[Path]:
-    """Yield every file in a tree. Symlinks are yielded as files and are not followed."""
+    """Yield every file under `top`, except in the directories for which `skip` is true.
+
+    Symlinks are yielded as files and are not followed.
+    """
     for directory, subdirectories, names in os.walk(top):
         links = [name for name in subdirectories if Path(directory, name).is_symlink()]
         subdirectories[:] = [name for name in subdirectories if not skip(Path(directory, name))]
@@ -159,7 +162,7 @@ def files_below(
 
 
 def mark_used(path: Path) -> None:
-    """Update a file's modification time if it is writable, so that `cache prune` sees the use."""
+    """Set a file's modification time to now if possible, so `cache prune` sees it as recent."""
     with suppress(OSError):
         os.utime(path)
 
@@ -203,7 +206,10 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
 
 @contextmanager
 def in_use(lock_file: Path) -> Iterator[None]:
-    """Acquire a shared lock, so that `locked_if_free` fails. A read-only location is not locked."""
+    """Mark a resource as in use during the block, by taking a shared lock on `lock_file`.
+
+    This makes `locked_if_free` fail in other processes. A read-only location is not locked.
+    """
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(locked(lock_file, None, shared=True))
@@ -213,7 +219,10 @@ def in_use(lock_file: Path) -> Iterator[None]:
 
 @contextmanager
 def locked_if_free(lock_file: Path) -> Iterator[bool | None]:
-    """Try to lock without waiting. Yield whether that worked, or None if locks are unsupported."""
+    """Try to take an exclusive lock on `lock_file` without waiting.
+
+    Yield whether that worked, or None if the file system does not support locks.
+    """
     with _opened_for_locking(lock_file) as file:
         is_free = None
         with suppress(OSError):
@@ -229,7 +238,7 @@ def _opened_for_locking(lock_file: Path) -> BinaryIO:
 
 @functools.cache
 def _has_local_locks(device: int) -> bool:
-    """Return whether a file system is mounted with node-local locks."""
+    """Return whether the file system on `device` has locks that other cluster nodes cannot see."""
     number = f"{os.major(device)}:{os.minor(device)}"
     mounts = os.fsdecode(content_of(_MOUNTS) or b"").splitlines()
     return any(line.split()[2] == number and _LOCAL_LOCKS.search(line) for line in mounts)

@@ -7,7 +7,7 @@ requested: ContextVar[threading.Event | None] = ContextVar("requested", default=
 
 
 class HangUp(KeyboardInterrupt):
-    """The terminal was closed. Jobs on other machines may continue."""
+    """Raised when the terminal is closed. Unlike after Ctrl-C, remote jobs may keep running."""
 
 
 def check() -> None:

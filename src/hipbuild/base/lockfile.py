@@ -14,11 +14,11 @@ from hipbuild.base.toml import read_toml
 
 @dataclass(frozen=True)
 class LockedPackage:
-    """A resolved package. Two are equal if they have the same name, version and source."""
+    """A package in a lock file. Two are equal if they have the same name, version and source."""
 
     name: str
     version: str
-    """Empty if the lock has none, as for a directory with a dynamic version."""
+    """The version, or "" if the lock has none, as for a directory with a dynamic version."""
     source: str
     """The URL or path of its index, file or directory, without credentials."""
     is_from_index: bool = field(default=False, compare=False)
@@ -26,7 +26,7 @@ class LockedPackage:
     files: tuple[str, ...] = field(default=(), compare=False)
     """The URLs, paths or names of its wheels."""
     dependencies: frozenset[str] = field(default=frozenset(), compare=False)
-    """The names of the packages that it requires, with any of its extras."""
+    """The names of its dependencies, including those of all its extras."""
     marker: str | None = field(default=None, compare=False)
     """The environment marker. Only set for packages that come from `uv export`."""
 
@@ -39,7 +39,10 @@ class _Dependency(msgspec.Struct):
 
 
 class _Entry(msgspec.Struct, rename="kebab"):
-    """A package of either format. uv.lock has `source`, and pylock.toml has the next three."""
+    """A package table in a lock file.
+
+    uv.lock uses `source`, while pylock.toml uses `index`, `archive` or `directory`.
+    """
 
     name: str
     version: str = ""

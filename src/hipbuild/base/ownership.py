@@ -44,9 +44,9 @@ def is_occupied(path: Path) -> bool:
 
 
 def claim_directory(named: Path, inner_name: str, is_marked: Callable[[Path], bool]) -> Path:
-    """Return the directory that hipbuild may use for a configured location.
+    """Return the directory in which hipbuild may store files, given the configured path `named`.
 
-    This is `named` if it is unused or already marked as hipbuild's, and otherwise the
+    This is `named` if it has no files or `is_marked` recognizes it as hipbuild's, and otherwise its
     subdirectory `inner_name`. Raise an error if both contain the user's files.
     """
     inner = named / inner_name
@@ -91,26 +91,27 @@ class _Inventory(msgspec.Struct, frozen=True, kw_only=True):
 class OwnedTree:
     """A directory tree that hipbuild created, to which users may since have added files.
 
-    The tree's inventory determines which files hipbuild owns. Without an inventory, `layout` does.
+    An inventory file in the tree lists the files that hipbuild owns and may delete. If there is no
+    inventory, hipbuild owns the files that match `layout`.
     """
 
     directory: Path
     layout: str = ".*"
     """A regular expression for the relative paths that hipbuild creates."""
     changing: str = ""
-    """A regular expression for paths that hipbuild always owns, regardless of the inventory."""
+    """A regular expression for paths that hipbuild owns even if they are new or modified."""
     unwatched: tuple[str, ...] = ()
-    """Globs for directories that `noting` skips if they already exist, to save time."""
+    """Globs for directories that `recording_changes` skips if they already exist, to save time."""
 
     def ensure_inventory(self) -> None:
-        """Create an inventory of the files that match `layout`, unless one already exists."""
+        """Record the files that match `layout` as hipbuild's, unless an inventory file exists."""
         with suppress(OSError):
             if not (self.directory / _INVENTORY).exists():
                 self._record(self._partition()[0])
 
     @contextmanager
     def recording_changes(self) -> Iterator[None]:
-        """Add every file that is created or modified during the block to the inventory."""
+        """Record every file that is created or modified during the block as hipbuild's."""
         self.ensure_inventory()
         skipped = {path for pattern in self.unwatched for path in self.directory.glob(pattern)}
         before = self._snapshot(skipped)

@@ -86,7 +86,10 @@ def _file_containing(content: bytes) -> Iterator[IO[bytes]]:
 def _collect_output(
     child: subprocess.Popen[bytes], seconds: float, while_waiting: Callable[[], None] | None
 ) -> tuple[bytes, bytes]:
-    """Wait for a program's output. This polls, because Ctrl-C only wakes the main thread."""
+    """Wait for a program to exit, and return its stdout and stderr.
+
+    Raise TimeoutError after `seconds`. This polls, because Ctrl-C only wakes the main thread.
+    """
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         has_exited = child.poll() is not None
@@ -104,7 +107,10 @@ def _collect_output(
 def stream(
     command: Command, *, cwd: Path, env: Mapping[str, str], on_line: Callable[[str], None]
 ) -> int:
-    """Run a program, passing each output line to `on_line`. Kill its children when it exits."""
+    """Run a program, pass each line of its output to `on_line`, and return its exit status.
+
+    Any processes that it leaves running are killed.
+    """
     pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
     with _spawn(command, cwd=cwd, env=env, own_group=True, **pipes) as child:
         for line in filter(None, _lines_until_exit(child)):
@@ -154,7 +160,7 @@ class Conversation:
     def send_line(self, line: str) -> None:
         """Send the program one line."""
         assert self._child.stdin
-        with suppress(BrokenPipeError):  # The caller learns of the exit from `hear`.
+        with suppress(BrokenPipeError):  # The caller learns of the exit from `read_lines`.
             os.write(self._child.stdin.fileno(), f"{line}\n".encode())
 
     def read_lines(self, seconds: float | None) -> Iterator[str]:

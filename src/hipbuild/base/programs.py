@@ -1,4 +1,4 @@
-"""Identify build tools for the build key."""
+"""Identify the versions of build tools, so that upgrading a tool changes the build key."""
 
 import os
 import re
@@ -59,8 +59,8 @@ def program_identity(program: str | None, value_cache: ValueCache | None) -> str
 def script_identity(path: Path, callers: tuple[Path, ...] = ()) -> str | None:
     """Return a hash of a script and the scripts it refers to, or None if `path` is not a script.
 
-    The directories of the script and of the programs it refers to are left out of the hash, so
-    moving them does not change it. `callers` guards against scripts that refer to each other.
+    Directory names are left out of the hash, so moving the scripts does not change it. `callers`
+    are the scripts already being hashed, which prevents infinite recursion.
     """
     path = Path(os.path.realpath(path))
     if path in callers or not (os.access(path, os.R_OK | os.X_OK) and path.is_file()):

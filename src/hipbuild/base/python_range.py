@@ -11,7 +11,10 @@ PYTHON_MINORS = range(9, 20)
 
 @functools.cache
 def allows_python(specifier: str | None, version: tuple[int, int]) -> bool:
-    """Return whether any patch release of `version` matches. An invalid specifier allows all."""
+    """Return whether a `requires-python` specifier allows any patch release of Python `version`.
+
+    A missing or invalid specifier allows every version.
+    """
     with suppress(InvalidSpecifier):
         bounds = SpecifierSet(specifier or "")
         return any("{}.{}.{}".format(*version, micro) in bounds for micro in range(40))

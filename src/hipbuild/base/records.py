@@ -21,7 +21,10 @@ class _Header(msgspec.Struct):
 
 
 def reject_newer_schema(schema: object, model: type, origin: object) -> None:
-    """Raise an error if `schema` is newer than any that `model` supports."""
+    """Raise an error if a file's `schema` number is higher than any that `model` supports.
+
+    `origin` identifies the file in the error message.
+    """
     if not isinstance(schema, int) or schema <= 1:
         return
     newest = max(get_args(get_type_hints(model)["schema"]))

@@ -98,14 +98,21 @@ def _replace_all(text: str, replacements: Mapping[str, str]) -> str:
 
 
 def log_redactor_for(variables: Mapping[str, str]) -> Callable[[str], str]:
-    """Return a function like `for_display` that also hides URL passwords found in `variables`."""
+    """Return a function that removes secrets from a line of a log.
+
+    It applies `for_display`, and hides the password of any URL in the environment `variables`.
+    """
     found = (match for value in variables.values() for match in _URL_CREDENTIALS.findall(value))
     passwords = {credentials.removesuffix("@").split(":", 1)[-1] for credentials in found}
     return _redactor_hiding(passwords | set(map(unquote, passwords)))
 
 
 def redactor_for(variables: Mapping[str, str]) -> Callable[[str], str]:
-    """Extend `log_redactor_for` to also hide the values of variables that look like secrets."""
+    """Return a function that removes secrets from text, including likely secrets in `variables`.
+
+    It does what `log_redactor_for` does, and also hides the values of environment variables with
+    names such as API_TOKEN.
+    """
     likely = (value for name, value in variables.items() if looks_secret(name, value))
     hide_likely = _redactor_hiding({line for value in likely for line in value.splitlines()})
     hide_passwords = log_redactor_for(variables)
@@ -118,7 +125,10 @@ def _redactor_hiding(secrets: set[str]) -> Callable[[str], str]:
 
 
 def shorten_to_host(url: str) -> str:
-    """Shorten `url` to its host, unless its path cannot contain a token or a home directory."""
+    """Replace the path of `url` with "...", since it may contain a token or a home directory.
+
+    Paths on github.com and gitlab.com are kept. Credentials are always removed.
+    """
     host, path = _split(redact(url))
     if path and not _HOSTS_WITH_SAFE_PATHS.match(host):
         return f"{host}..."
@@ -132,13 +142,19 @@ def _split(url: str) -> tuple[str, str]:
 
 
 def for_records(text: str) -> str:
-    """Shorten the URLs in `text` for a record. If any changed, append a fingerprint of `text`."""
+    """Return `text` in a form that is safe to publish, with its URLs shortened to their hosts.
+
+    If that changes the text, a hash of the original is appended, so that values can be compared.
+    """
     shortened = with_hosts_only(text)
     return text if shortened == text else f"{shortened} ({fingerprint(text)})"
 
 
 def normalize_recorded(recorded: str) -> str:
-    """Convert recorded text to the current `for_records` format. 0.1.0 also recorded URL paths."""
+    """Convert text from a stored record to the form that `for_records` produces today.
+
+    hipbuild 0.1.0 kept the paths of URLs.
+    """
     if parts := _FINGERPRINTED.fullmatch(recorded):
         return f"{with_hosts_only(parts[1])} ({parts[2]})"
     return for_records(recorded)

@@ -77,7 +77,11 @@ def read_toml(path: Path, *, code: str) -> dict[str, Any]:
 
 
 def convert_strictly(data: object, model: type[T], *, origin: object, code: str, page: str) -> T:
-    """Convert parsed TOML to `model`, rejecting unknown keys. Hints refer to the docs `page`."""
+    """Convert parsed TOML to `model`, rejecting unknown keys.
+
+    An error has the error code `code`, names the file as `origin`, and may refer to the manual's
+    `page`.
+    """
     if isinstance(data, dict):
         reject_newer_schema(data.get("schema"), model, origin)
     info = msgspec.inspect.type_info(model)

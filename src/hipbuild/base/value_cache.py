@@ -19,7 +19,7 @@ class _CacheEntry(msgspec.Struct, kw_only=True):
     schema: Literal[1] = 1
     value: str
     digest: str
-    """A checksum. The value can be any text, so corruption would otherwise go unnoticed."""
+    """A checksum of `value`, which can be any text, so corruption would otherwise go unnoticed."""
 
 
 @dataclass(frozen=True)

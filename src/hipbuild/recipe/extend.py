@@ -48,10 +48,10 @@ def extended(base: Recipe, locate: Callable[[str], Path], child: dict[str, Any])
 
 
 def including(part: RecipePart, child: dict[str, Any]) -> dict[str, Any]:
-    """Return the TOML table `child` merged onto an included file.
+    """Return a recipe's TOML table, `child`, merged onto a file that it includes, `part`.
 
-    The file's `define` table goes to `[cmake]` if the recipe runs CMake directly, and otherwise to
-    `[wheel]`.
+    The included file's `define` table goes to `[cmake]` if the recipe has that table or is a binary
+    recipe, and otherwise to `[wheel]`.
     """
     table: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(part))
     if define := table.pop("define", None):

@@ -38,7 +38,7 @@ class RecipeFile:
 
     @property
     def identity(self) -> tuple[Path, Source]:
-        """The file and the source, since one run may build several versions of a recipe."""
+        """A key that distinguishes recipes in a run: the file's path and the package's source."""
         return self.path, self.recipe.source
 
     def locate(self, relative: str) -> Path:
@@ -59,7 +59,10 @@ def is_recipe_path(argument: str) -> bool:
 
 
 def is_project_argument(argument: str) -> bool:
-    """Return whether an argument is a source: `pypi:NAME`, `git+URL`, a directory or an archive."""
+    """Return whether a command's argument names source code to build, rather than a recipe.
+
+    That means `pypi:NAME`, `git+URL`, or the path of a directory or an archive.
+    """
     if argument.startswith(("pypi:", "git+")) or argument in (".", ".."):
         return True
     is_archive = re.search(r"\.(tar(\.\w+)?|tgz|zip)$", argument)
@@ -90,7 +93,7 @@ def split_version(argument: str) -> tuple[str, str]:
 
 
 def parse_specifier(specifier: str) -> SpecifierSet:
-    """Parse the version part of an argument. Pre-releases match too."""
+    """Parse a version specifier from the command line, such as `==1.0`, allowing pre-releases."""
     try:
         return SpecifierSet(specifier, prereleases=True)
     except InvalidSpecifier as error:
@@ -111,7 +114,10 @@ def load_recipe(argument: str, user_dirs: Sequence[Path] = ()) -> RecipeFile:
 
 
 def recipe_for_argument(argument: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
-    """Load the recipe for a command's argument, or return None if one must be generated."""
+    """Load the recipe for a build command's argument, such as a recipe name or `pypi:NAME`.
+
+    Return None if the argument names source code that has no recipe.
+    """
     if not is_project_argument(argument):
         return load_recipe(argument, user_dirs)
     if not argument.startswith("pypi:"):
@@ -137,7 +143,7 @@ def recipe_named(name: str, user_dirs: Sequence[Path]) -> RecipeFile | None:
 
 
 def known_version(recipe: Recipe, ref: str) -> Source | None:
-    """Return the recipe's source for a version, tag or commit, or None if it does not list one."""
+    """Return the source that a recipe lists for `ref` (a version, tag or commit), or None."""
     for source in _known_sources(recipe):
         version = source.version or recipe.version or ""
         if ref in (version, f"v{version}", source.ref, source.commit):
@@ -146,7 +152,7 @@ def known_version(recipe: Recipe, ref: str) -> Source | None:
 
 
 def _known_sources(recipe: Recipe) -> list[Source]:
-    """Return the default source, and then a complete source for each entry of `[versions]`."""
+    """Return a recipe's `[source]`, then each `[versions]` entry with its inherited keys added."""
     default = recipe.source
     known = [default]
     for version, source in recipe.versions.items():
@@ -199,7 +205,7 @@ def _listed_source(recipe: Recipe, specifier: str) -> Source | None:
 
 
 def _sdist_source(recipe: Recipe, specifier: str) -> Source:
-    """Return the source for an sdist that the recipe does not list."""
+    """Return a source that fetches the sdist matching `specifier` from the package index."""
     exact = re.fullmatch(r"==([^=*,]+)", specifier)
     return Source(
         pypi=_package_of(recipe) + ("" if exact else specifier),
@@ -235,7 +241,10 @@ def _find(
     skip: Sequence[Path] = (),
     specifier: str = "",
 ) -> Path:
-    """Return the file of a recipe, ignoring those in `skip`. `specifier` is only for the hint."""
+    """Return the path of the recipe file for a name, an alias, or a path relative to `base`.
+
+    Files in `skip` are ignored. `specifier` is only used in the hint if there is no such recipe.
+    """
     if is_recipe_path(argument):
         return absolute(argument, base)
     known = []
@@ -287,7 +296,7 @@ def _names_in(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:
 
 
 def _names_in_broken(path: Path) -> list[str]:
-    """Return the name and the aliases that a file which is not valid TOML seems to state."""
+    """Guess the name and aliases of a recipe whose file is not valid TOML."""
     try:
         text = as_utf8(path.read_bytes()).decode(errors="replace")
     except OSError:

@@ -54,7 +54,7 @@ class Source(Table, frozen=True):
 
     @property
     def kinds(self) -> list[str]:
-        """The location keys that are set. A valid source has exactly one."""
+        """Which of git, pypi, url and path are set. A valid source has exactly one."""
         return [kind for kind in ("git", "pypi", "url", "path") if getattr(self, kind)]
 
 
@@ -66,7 +66,7 @@ class VersionFrom(Table, frozen=True):
 
 
 class Option(Table, frozen=True):
-    """A value that `-o NAME=VALUE` can set."""
+    """An entry of `[options]`: a recipe option that users can set with `-o NAME=VALUE`."""
 
     default: OptionValue
     help: str = ""
@@ -200,7 +200,7 @@ class RecipeCheck(Table, frozen=True):
 
 
 class Override(Table, frozen=True):
-    """Additions to the recipe that apply when a condition is true."""
+    """An `[[override]]` entry: additions to the recipe that apply when a condition is true."""
 
     when: Condition
     requires: Requires = Requires()
@@ -212,7 +212,7 @@ class Override(Table, frozen=True):
 
 
 class RecipePart(Table, frozen=True):
-    """A file that several recipes include."""
+    """The contents of a file that recipes share through their `include` key."""
 
     options: dict[Name, Option] = {}
     requires: Requires = Requires()
@@ -220,7 +220,7 @@ class RecipePart(Table, frozen=True):
 
 
 class Recipe(Table, frozen=True, kw_only=True):
-    """A complete recipe, before its conditions are evaluated."""
+    """A complete recipe, before its `when` conditions are evaluated for a build."""
 
     schema: Literal[1]
     name: Name
@@ -265,7 +265,7 @@ class Recipe(Table, frozen=True, kw_only=True):
 
     @property
     def needs_rocm(self) -> bool:
-        """Whether the recipe declares compiled device code, or has any `requires`."""
+        """Whether building needs ROCm: the recipe lists files with GPU code, or has `requires`."""
         return any(
             part.requires != Requires() or (part.verify and part.verify.patterns)
             for part in self.parts

@@ -10,7 +10,10 @@ from hipbuild.recipe.model import Option, OptionValue, Recipe
 
 
 def choose_options(recipe: Recipe, given: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
-    """Return the value of every option, and register secret values for redaction."""
+    """Return the value of each of a recipe's options: from `given`, or else its default.
+
+    Invalid values raise an error, and secret values are registered for redaction.
+    """
     chosen = {name: option.default for name, option in recipe.options.items()}
     for name, value in given.items():
         if name not in recipe.options:
@@ -35,13 +38,13 @@ def choose_options(recipe: Recipe, given: Mapping[str, OptionValue]) -> dict[str
 
 
 def may_be_secret(name: str, option: Option, value: OptionValue) -> bool:
-    """Return whether an option looks like a secret and has no `secret` key."""
+    """Return whether an option looks like a secret, but the recipe does not say if it is one."""
     is_undeclared = option.secret is None and not option.choices
     return is_undeclared and isinstance(value, str) and looks_secret(name, value)
 
 
 def without_secrets(recipe: Recipe, options: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
-    """Return `options` with every non-empty secret value replaced by a placeholder."""
+    """Return `options` with every non-empty secret value replaced by "***"."""
     return {
         name: HIDDEN if recipe.options[name].secret and value else value
         for name, value in options.items()

@@ -24,7 +24,10 @@ def values_for(
     torch_hip: Version | None,
     rocm: Version | None,
 ) -> dict[str, str]:
-    """Return the value of every placeholder except the paths."""
+    """Return the values of a build's recipe placeholders, such as `{targets}` and `{hip}`.
+
+    Placeholders for paths, such as `{source}`, are not included.
+    """
     ids = [str(target) for target in targets]
     values = {
         "targets": ";".join(ids),
@@ -40,7 +43,10 @@ def values_for(
 
 
 def version_values(name: str, major: int, minor: int) -> dict[str, str]:
-    """Return the placeholders for a version, in each of its formats."""
+    """Return the placeholder values for a version in each format.
+
+    For HIP 7.2, `{hip}` is "7.2", and `{hip:digits}` and `{hip:tens}` are both "72".
+    """
     return {
         name: f"{major}.{minor}",
         f"{name}:digits": f"{major}{minor}",
@@ -49,7 +55,7 @@ def version_values(name: str, major: int, minor: int) -> dict[str, str]:
 
 
 def reads_torch(templates: Iterable[str]) -> bool:
-    """Return whether any template needs the HIP version of torch."""
+    """Return whether any template uses `{runtime-hip}`, which is torch's HIP version if known."""
     return any(name.startswith(RUNTIME_HIP) for name in names_in(templates))
 
 

@@ -1,4 +1,4 @@
-"""Apply a recipe's conditions to one build."""
+"""Evaluate a recipe's `when` conditions for one build, and merge the parts that apply."""
 
 import fnmatch
 from collections.abc import Callable, Iterator, Mapping
@@ -43,11 +43,11 @@ class Conditions:
     options: Mapping[str, OptionValue]
     hip: Version | None
     version: Callable[[], Version]
-    """Called only if a condition tests the version, because it may have to fetch the source."""
+    """Returns the package's version. It is a function because it may have to fetch the source."""
 
 
 class Resolved(Table, frozen=True, kw_only=True):
-    """A recipe after its conditions are evaluated. Placeholders are not expanded yet."""
+    """A recipe with only the parts whose `when` matches one build. Placeholders are unexpanded."""
 
     name: str
     kind: Kind
@@ -74,27 +74,40 @@ class Resolved(Table, frozen=True, kw_only=True):
 
 
 def step_tables(part: Recipe | Override | Resolved) -> tuple[Mapping[str, OptionValue], ...]:
-    """Return the tables of variables and settings that are passed to the build steps."""
+    """Return the tables that a recipe or override passes to CMake, make and the build backend.
+
+    These are the defines, make variables, config settings and environment variables.
+    """
     cmake, make, wheel = part.cmake or CMakeStep(), part.make or MakeStep(), part.wheel
     arguments = (cmake.define, make.variables, wheel.define, wheel.config_settings)
     return (*arguments, cmake.env, make.env, wheel.env)
 
 
 def step_templates(part: Recipe | Override | Resolved) -> Iterator[str]:
-    """Yield the build steps' values, which may use any placeholder."""
+    """Yield the values in a recipe or override that may use any placeholder, including paths.
+
+    These are the build steps' variables and settings, and the patterns in `binary.files`.
+    """
     for table in step_tables(part):
         yield from map(str, table.values())
     yield from (pattern for patterns in part.binary.files.values() for pattern in patterns)
 
 
 def file_templates(part: Recipe | Override | Resolved) -> tuple[str, ...]:
-    """Return the artifact's file names and patterns, which may not use path placeholders."""
+    """Return a recipe's or override's names and patterns for files inside the artifact.
+
+    They may use placeholders, except those for paths such as `{source}`.
+    """
     patterns = part.verify.patterns if part.verify else ()
     return (*part.wheel.rename.values(), *part.wheel.exclude, *part.binary.exclude, *patterns)
 
 
 def resolve(recipe: Recipe, facts: Conditions) -> Resolved:
-    """Merge the matching overrides, and select the matching patches, checks and refusals."""
+    """Return the recipe as it applies to the build that `facts` describes.
+
+    Overrides whose `when` matches are merged in. Patches, checks, `[fetch]` sources and
+    `[[refuse]]` rules whose `when` does not match are dropped.
+    """
     requires, verify = recipe.requires, recipe.verify
     cmake, make, wheel, binary = recipe.cmake, recipe.make, recipe.wheel, recipe.binary
     for override in recipe.override:
@@ -154,7 +167,7 @@ def merged_value(old: Any, new: Any) -> Any:
 
 
 def condition_matches(when: Condition, facts: Conditions) -> bool:
-    """Return whether every key of a condition matches the build."""
+    """Return whether every key of a `when` condition matches the build that `facts` describes."""
     patterns = (when.target,) if isinstance(when.target, str) else when.target
     names = [name for target in facts.targets for name in (target.processor, str(target))]
     if patterns and not any(fnmatch.filter(names, pattern.lower()) for pattern in patterns):

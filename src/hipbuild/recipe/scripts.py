@@ -27,7 +27,7 @@ class CheckScript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 def load_scripts(file: RecipeFile, checks: Iterable[RecipeCheck]) -> tuple[CheckScript, ...]:
-    """Read the script of each check."""
+    """Return a recipe's `checks` with the text of their script files read in."""
     return tuple(
         CheckScript(
             name=check.name,

@@ -1,4 +1,4 @@
-"""The credentials for a file in a package index, from the places where uv and pip find them."""
+"""Find the credentials to download a file from a package index, where uv and pip look for them."""
 
 import shutil
 from collections.abc import Iterable
@@ -16,10 +16,11 @@ def in_netrc(url: str) -> bool:
 
 
 def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) -> str | None:
-    """Return a URL that downloads the file with the user's credentials, or None if there are none.
+    """Return `url` with the user's credentials added, or None if no credentials are found.
 
-    Credentials come only from an index on the same host as the file. A host may serve several
-    indexes with different tokens, so the one with the longest common path is used.
+    Credentials come from the URL in `indexes` that has the same host and the longest common path,
+    since a host may serve several indexes with different tokens. If they are in ~/.netrc, `url` is
+    returned unchanged.
     """
     file = urlsplit(url)
     same_host = [
@@ -40,7 +41,7 @@ def with_credentials(url: str, indexes: Iterable[str], *, uses_keyring: bool) ->
 
 
 def _from_keyring(index: SplitResult) -> str | None:
-    """Return the quoted password that the `keyring` program has for the index, or for its host."""
+    """Return the URL-quoted password that `keyring` stores for an index or its host, or None."""
     if shutil.which("keyring"):
         for service in (index._replace(netloc=_host(index)).geturl(), _host(index)):
             result = process.run(["keyring", "get", service, unquote(index.username or "")])

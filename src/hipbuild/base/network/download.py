@@ -99,7 +99,10 @@ def _append_rest(url: str, partial: Path, session: requests.Session, advance: Ad
 
 
 def _chunks_of(response: requests.Response) -> Iterator[bytes]:
-    """Yield the body as it arrives. `iter_content` would lose the last bytes before an error."""
+    """Yield a response's body as it arrives.
+
+    Unlike `iter_content`, this does not lose the last bytes before an error.
+    """
     try:
         while chunk := response.raw.read1(1 << 16, decode_content=True):
             yield chunk
@@ -115,7 +118,7 @@ def _credentials_in(url: str) -> tuple[str, str] | None:
 
 
 def reason_for(error: requests.RequestException) -> str:
-    """Describe an error briefly. The message from requests would reveal the URL's credentials."""
+    """Describe a failed request briefly, without the URL, which may contain credentials."""
     if error.response is not None:
         status = f"HTTP {error.response.status_code} {error.response.reason}"
         wait = error.response.headers.get("Retry-After")
@@ -132,7 +135,7 @@ def reason_for(error: requests.RequestException) -> str:
 
 
 class _Retry(Retry):
-    """urllib3's retry policy, with waits that are reported and that Ctrl-C ends in any thread."""
+    """A urllib3 retry policy that reports its waits, and lets Ctrl-C end them in any thread."""
 
     def increment(self, *arguments: Any, **keywords: Any) -> "_Retry":
         error, response = keywords.get("error"), keywords.get("response")
@@ -166,9 +169,10 @@ class _CompleteResponseSession(requests.Session):
 
 
 def _until_complete(read: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
-    """Call `read` again if the body is cut off or stalls, which urllib3 does not retry.
+    """Call `read`, and retry if the response body is cut off or stalls, which urllib3 does not do.
 
-    An attempt that gets further than all earlier ones resets the retry limit.
+    `progress` returns the number of bytes received so far. An attempt that gets further than all
+    earlier attempts resets the retry limit.
     """
     retry = fresh = _Retry(total=3, backoff_factor=FIRST_WAIT_SECONDS)
     furthest = progress()
@@ -189,7 +193,7 @@ def _until_complete(read: Callable[[], T], progress: Callable[[], int] = lambda:
 
 
 def _is_permanent(error: BaseException | None) -> bool:
-    """Return whether a retry is pointless. urllib3 would retry even a refused connection."""
+    """Return whether retrying cannot fix an error, such as a refused connection."""
     timeouts = (ConnectTimeoutError, ReadTimeoutError)
     is_refused_by_proxy = isinstance(error, ProxyError) and not _is_caused_by(error, *timeouts)
     is_hopeless = _is_caused_by(error, NewConnectionError, ssl.SSLCertVerificationError)
@@ -197,7 +201,7 @@ def _is_permanent(error: BaseException | None) -> bool:
 
 
 def _broke_off(error: requests.RequestException) -> bool:
-    """Return whether the error came while the body was being received."""
+    """Return whether a request failed while its response body was being received."""
     stalled = any(isinstance(cause, ReadTimeoutError) for cause in error.args)
     return stalled or isinstance(error, requests.exceptions.ChunkedEncodingError)
 
@@ -209,7 +213,7 @@ def _was_dropped(error: requests.RequestException) -> bool:
 
 
 def _timed_out(error: requests.RequestException) -> bool:
-    """Return whether the request timed out. After retries, requests raises ConnectionError."""
+    """Return whether a request timed out, even if requests reports it as a ConnectionError."""
     return _is_caused_by(error, ReadTimeoutError, requests.Timeout)
 
 

@@ -33,12 +33,12 @@ class Indexes:
     """The indexes and `find-links` locations to search for packages."""
 
     default: str | None = None
-    """None means PyPI."""
+    """The URL of the default index. None means PyPI."""
     extra: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     merged: bool = False
-    """Whether a package may come from any index, as in pip. uv uses the first that has its name."""
+    """Whether all indexes are searched, as in pip, rather than the first to have the package."""
     certificates: str | None = None
     keyring_provider: str | None = None
     ignored_errors: tuple[tuple[str, tuple[int, ...]], ...] = ()
@@ -57,7 +57,10 @@ class Indexes:
 
 
 def session_factory(settings: Settings) -> "Callable[[], Session] | None":
-    """Return a function that opens a session with the user's certificates, or None if offline."""
+    """Return a function that opens an HTTP session with the user's certificates.
+
+    Return None in offline mode.
+    """
     from hipbuild.base.network.download import open_session
 
     if settings.offline:
@@ -66,7 +69,11 @@ def session_factory(settings: Settings) -> "Callable[[], Session] | None":
 
 
 def find_indexes(settings: Settings) -> Indexes:
-    """Return the user's indexes. hipbuild's setting wins over variables, and those over files."""
+    """Return the package indexes that the user has configured for hipbuild, uv or pip.
+
+    hipbuild's `index-url` setting takes precedence over environment variables, which take
+    precedence over configuration files.
+    """
     if settings.indexes is not None:
         return msgspec.convert(settings.indexes, Indexes)
     pip_variables = {
@@ -94,7 +101,11 @@ def find_indexes(settings: Settings) -> Indexes:
 
 
 def _combined(stronger: Indexes, uv_files: Indexes, default: str | None) -> Indexes:
-    """Add the indexes in uv's files. Without them, a private name would be looked up on PyPI."""
+    """Return `stronger` plus the extra indexes from uv's configuration files, `uv_files`.
+
+    `default` becomes the default index. Without uv's indexes, a private package would be looked up
+    on PyPI.
+    """
     return replace(
         stronger,
         default=default,
@@ -105,7 +116,7 @@ def _combined(stronger: Indexes, uv_files: Indexes, default: str | None) -> Inde
 
 
 def index_named(name: str, base: Path, settings: Settings) -> str:
-    """Return the URL for a URL, a directory, or the name of an index in uv's settings."""
+    """Return the URL of an index that is given as a URL, a path, or its name in uv's settings."""
     if "/" in name:
         return _as_url(name, base)
     known = {}
@@ -238,7 +249,7 @@ def _uv_tables(project: Path) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _uv_project_files(project: Path) -> Iterator[Path]:
-    """Yield the nearest file with settings for uv, and that of the workspace around it."""
+    """Yield the uv configuration file nearest to `project`, then its workspace root's, if any."""
     is_nearest = True
     for directory in (project, *project.parents):
         own, pyproject = directory / "uv.toml", directory / "pyproject.toml"
@@ -270,13 +281,13 @@ def _invalid_uv_settings(file: Path) -> InputError:
 
 
 def credential_variables(index: str) -> tuple[str, str]:
-    """Return the variables from which uv reads the user name and the password for an index."""
+    """Return the environment variables for a named uv index's user name and password."""
     prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', index.upper())}"
     return f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
 
 
 def _uv_url(location: str, name: str | None, base: Path) -> str:
-    """Return the index's URL, with the credentials that uv's variables give for its name."""
+    """Return an index's URL, with any credentials from UV_INDEX_<name>_USERNAME and _PASSWORD."""
     url = _as_url(location, base)
     user, password = (os.environ.get(each, "") for each in credential_variables(name or ""))
     if not (user or password):

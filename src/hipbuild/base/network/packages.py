@@ -37,7 +37,7 @@ _FIRST_INDEX = "--index-strategy=first-index"
 
 
 class LookupFailedError(UnreachableError):
-    """uv found no release. The message is uv's explanation."""
+    """uv failed to find a matching release of a package. The message is uv's explanation."""
 
     def __init__(self, result: process.ProcessResult) -> None:
         text = " ".join(result.stderr.split())
@@ -59,10 +59,10 @@ class Release:
     version: Version
     sdist: Download | None
     wheels: Mapping[str, Download]
-    """By file name."""
+    """The release's wheels, keyed by file name."""
 
     def best_wheel(self, tags: Sequence[Tag]) -> str | None:
-        """Return the name of the wheel to install. `tags` are the supported ones, best first."""
+        """Return the file name of the wheel that best matches `tags` (best first), or None."""
         parsed = {name: parse_wheel_filename(name) for name in self.wheels}
         for tag in tags:
             if builds := [(build, name) for name, (*_, build, own) in parsed.items() if tag in own]:
@@ -72,7 +72,7 @@ class Release:
 
 @dataclass(frozen=True)
 class PackageFinder:
-    """Finds sdists and wheels. A method raises `LookupFailedError` if there is none."""
+    """Finds sdists and wheels in package indexes. Raises `LookupFailedError` if none matches."""
 
     indexes: Indexes
     offline: bool
@@ -80,7 +80,10 @@ class PackageFinder:
     def sdist(
         self, requirement: Requirement, sha256: str | None, python: tuple[int, int] | None
     ) -> Download:
-        """Return the sdist with this hash or, without a hash, the newest that supports `python`."""
+        """Find the sdist with hash `sha256`, or if that is None, the newest for `python`.
+
+        The caller must verify the hash: if no index lists it, the newest sdist is returned.
+        """
         if sha256:
             release = self._release_with_hash(requirement, sha256)
         else:
@@ -102,11 +105,11 @@ class PackageFinder:
         return self._resolve(requirement, python, self._strategy, *flags, executable=executable)
 
     def newest(self, requirement: Requirement, python: tuple[int, int]) -> Release:
-        """Return the newest release for any platform."""
+        """Return the newest release that satisfies `requirement`, regardless of platform."""
         return self._resolve(requirement, python, "--universal", self._strategy)
 
     def authenticated(self, file: Download) -> Download:
-        """Add the user's credentials, which uv leaves out of its output."""
+        """Return a download with the user's credentials added, as uv omits them from its output."""
         if local_path(file.url):
             return file
         places = (*self.indexes.urls, *self.indexes.find_links)
@@ -121,12 +124,15 @@ class PackageFinder:
 
     @property
     def _strategy(self) -> str:
-        """The flag with which uv selects a version as the user's installer does."""
+        """The `--index-strategy` flag that makes uv choose versions like the user's installer."""
         is_merged = self.indexes.merged and self.indexes.extra
         return "--index-strategy=unsafe-best-match" if is_merged else _FIRST_INDEX
 
     def _newest_sdist(self, requirement: Requirement, python: tuple[int, int]) -> Release:
-        """Search only the first index that has the name, to prevent dependency confusion."""
+        """Return the newest release that has an sdist, preferring `find-links` locations.
+
+        Only the first index that has the package is searched, to prevent dependency confusion.
+        """
         flags = ("--no-binary=:all:", _FIRST_INDEX)
         if self.indexes.find_links:  # uv would prefer a higher version in an index to these.
             links = replace(self, indexes=replace(self.indexes, no_index=True))
@@ -135,7 +141,7 @@ class PackageFinder:
         return self._resolve(requirement, python, *flags)
 
     def _release_with_hash(self, requirement: Requirement, sha256: str) -> Release:
-        """Search all indexes for the hash. If none lists it, return the newest sdist."""
+        """Return the release whose sdist has this hash in any index, or else the newest sdist's."""
         anywhere = replace(self, indexes=replace(self.indexes, merged=True))
         flags = ("--no-binary=:all:", anywhere._strategy)
         newest = release = anywhere._resolve(requirement, _ANY_PYTHON, *flags)
@@ -187,7 +193,7 @@ class PackageFinder:
 
 
 def _release_of(package: dict[str, Any]) -> Release:
-    """Convert a package in a pylock.toml."""
+    """Convert a package table from a pylock.toml to a `Release`."""
     wheels = map(_download_of, package.get("wheels", ()))
     return Release(
         version=Version(package["version"]),

@@ -12,7 +12,7 @@ class UnreachableError(Exception):
 
 
 class BusyError(UnreachableError):
-    """The server was busy or did not respond, on every retry."""
+    """A download failed because the server was busy or did not respond, on every retry."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Download:
 
     url: str
     digests: Mapping[str, str] = field(default_factory=dict)
-    """The hashes that the index lists, by algorithm."""
+    """The file's hashes according to its package index, keyed by algorithm."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """The HTTP headers that authenticate the request."""
 

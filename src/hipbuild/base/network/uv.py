@@ -37,20 +37,21 @@ ACCESS_DENIED_HINT = (
 
 @dataclass(frozen=True)
 class Uv:
-    """The bundled uv, set up with the given indexes."""
+    """Runs the uv that is installed with hipbuild, using the given package indexes."""
 
     indexes: Indexes
     cache_dir: Path | None
-    """hipbuild's cache. None means the user's uv cache, which speeds up their next sync."""
+    """hipbuild's cache directory, for uv to cache in. None selects the user's own uv cache."""
     offline: bool
 
     def run(self, *arguments: str | Path, stdin: str = "") -> process.ProcessResult:
         """Run uv with these arguments, and collect its output.
 
-        pip's indexes have no order, and pip would select a stranger's package on PyPI for its
-        higher version. So each index is first asked whether it serves PyPI, and those that do are
-        searched last. That also finds an expired token: uv stops at a 401 while it uses the first
-        index that has a name, but skips that index when it merges them.
+        If the user has several pip indexes, those that serve PyPI are searched last. pip's indexes
+        have no order, so a stranger's package on PyPI could otherwise win with a higher version.
+        Each index is probed separately to find out. The probe also detects an expired token,
+        because uv fails on a 401 from a single index, but skips that index when it searches
+        several.
         """
         indexes = self.indexes
         if not (indexes.merged and indexes.extra):

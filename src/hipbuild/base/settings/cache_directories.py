@@ -19,17 +19,20 @@ TOOLCHAINS = "toolchains"
 _COMPILER_CACHE_MARK = ".hipbuild"
 _PRIVATE = re.compile(r"private(-\d+)?")
 FETCHED = ("git", "downloads", "requirements", "torches", "images")
-"""The parts that are in the private directory. Up to 0.2.0 they were in the shared one."""
+"""The cache subdirectories for fetched files, which are kept in a user's private directory.
+
+Up to hipbuild 0.2.0, they were at the top level of the cache.
+"""
 _HASH = "[0-9a-f]{12,}"
 
 
 class _Names(NamedTuple):
-    """Patterns for the names in one part of the cache."""
+    """Regular expressions for the file names in one subdirectory of the cache."""
 
     entry: str
-    """The names that hipbuild gives to its entries."""
+    """Matches the names of the entries that hipbuild creates."""
     signature: str | None = None
-    """Names that no other program would use, and that therefore identify a cache."""
+    """Matches names that no other program uses, which identify a directory as hipbuild's cache."""
 
 
 _SHORT_KEY = "[0-9a-f]{16}"
@@ -52,12 +55,15 @@ PARTS = {
 
 
 def cache_in(configured: Path) -> Path:
-    """Return `configured`, or a subdirectory of it if it contains unrelated files."""
+    """Return the cache directory: `configured`, or a subdirectory if it has unrelated files."""
     return claim_directory(configured, "hipbuild-cache", _is_cache)
 
 
 def compiler_cache_in(configured: Path) -> Path:
-    """Like `cache_in`, for the compiler cache. ccache would evict unrelated files too."""
+    """Return the ccache directory: `configured`, or a subdirectory if it has unrelated files.
+
+    ccache would otherwise evict those files as if they were its own.
+    """
     return claim_directory(configured, "hipbuild-ccache", _is_compiler_cache)
 
 
@@ -90,7 +96,7 @@ def private_cache(cache: Path) -> Path:
 
 
 def prepare_caches(cache: Path, compiler_cache: Path) -> None:
-    """Create the private directory and the compiler cache, unless they are read-only."""
+    """Create this user's private cache directory and the compiler cache, unless read-only."""
     with suppress(OSError):
         private = private_cache(cache)
         if compiler_cache != cache / COMPILED:
@@ -105,9 +111,10 @@ def prepare_caches(cache: Path, compiler_cache: Path) -> None:
 
 
 def restrict_pip_sdks(cache: Path, shared_dirs: Sequence[Path]) -> None:
-    """Make the pip SDKs in the default directories private, as they may come from a private index.
+    """Remove other users' access to the ROCm SDKs that hipbuild installed from pip packages.
 
-    The Debian toolchain needs no protection, because it is pinned to public files.
+    They may have come from a private index. SDKs in `shared_dirs` are left alone. The Debian
+    toolchain needs no protection, because it is pinned to public files.
     """
     for directory in (home_toolchain_dir(), cache / TOOLCHAINS):
         if directory.resolve() not in map(Path.resolve, shared_dirs):
@@ -116,7 +123,10 @@ def restrict_pip_sdks(cache: Path, shared_dirs: Sequence[Path]) -> None:
 
 
 def entries_in(part: str, directory: Path) -> list[Path]:
-    """Return the entries in a part of the cache whose names match hipbuild's patterns."""
+    """Return the entries that hipbuild created in `directory`, judging by their names.
+
+    `part` is the kind of cache subdirectory: a key of `PARTS`, such as "git".
+    """
     entries = []
     for path in sorted(directory.glob("*")):
         # A date can look like a hash, but only hipbuild's clones have a lock file next to them.
@@ -129,7 +139,7 @@ def entries_in(part: str, directory: Path) -> list[Path]:
 
 
 def _migrate(cache: Path, private: Path) -> None:
-    """Move what this user fetched with 0.1.0 or 0.2.0 out of the shared part of the cache."""
+    """Move the files that this user fetched with hipbuild 0.1.0 or 0.2.0 into `private`."""
     _make_private(cache / "uv", private / "uv")
     for name in ("log", "result.json"):
         for path in cache.glob(f"slurm/hipbuild-*/{name}"):
@@ -167,14 +177,17 @@ def home_toolchain_dir() -> Path:
 
 
 def default_toolchain_dir(cache: Path) -> Path:
-    """Return the user's toolchain directory, or the cache's if only that one has toolchains."""
+    """Return the default directory for ROCm toolchains, which is in the user's data directory.
+
+    If only the cache's toolchains/ directory contains toolchains, return that instead.
+    """
     default = home_toolchain_dir()
     candidates = (default, cache / TOOLCHAINS)
     return next((path for path in candidates if any(path.glob("rocm-*/toolchain.json"))), default)
 
 
 def uv_tree(directory: Path) -> OwnedTree:
-    """Return the files that uv created in its cache. Run uv inside `noting` to record them."""
+    """Return an `OwnedTree` for a uv cache directory. Run uv inside its `recording_changes`."""
     return OwnedTree(
         directory,
         layout=r"[a-z-]+-v\d+/.*|CACHEDIR\.TAG|\.gitignore|\.lock",

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 
 class SettingFlags(TypedDict, total=False):
-    """Each key overrides the setting of the same name. None leaves the setting unchanged."""
+    """Overrides from flags or API keywords, by setting name. None leaves a setting unchanged."""
 
     arch: str | Sequence[str] | None
     debian_mirror: str | None

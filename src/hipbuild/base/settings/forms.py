@@ -1,4 +1,4 @@
-"""The types of settings: what each accepts, and how that is converted to its value."""
+"""The types that a setting can have, each with its validation and conversion."""
 
 import os
 import re
@@ -45,21 +45,21 @@ class Form:
     """How one type of setting is validated and converted."""
 
     written: object
-    """The type that a configuration file must use."""
+    """The type that the setting's raw value must have in a configuration file."""
     read: Callable[[Any, Path], object] = lambda value, _base: value
-    """Converts the raw value, given the base directory for relative paths."""
+    """Converts a raw value to the setting's value, given the base directory for relative paths."""
     from_variable: Callable[[str], object] | None = str
     """Converts an environment variable to a raw value. None for tables, which have no variable."""
 
 
 def number(highest: int) -> Form:
-    """Return the form of an integer from 1 to `highest`."""
+    """Return the setting type for an integer from 1 to `highest`."""
     written = Annotated[int, msgspec.Meta(ge=1, le=highest)]
     return Form(written, from_variable=lambda text: int(text) if text.isdecimal() else text)
 
 
 def matching(pattern: str, description: str) -> Form:
-    """Return the form of a string that must match `pattern`."""
+    """Return the setting type for a string that matches `pattern`. Errors show `description`."""
     return Form(Annotated[str, msgspec.Meta(pattern=rf"^{pattern}\Z", description=description)])
 
 

@@ -36,7 +36,10 @@ _Layer = msgspec.defstruct(
 
 
 def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]") -> Settings:
-    """Load the settings for `start` or the current directory. Flags that are None are ignored."""
+    """Load the settings of the project that contains `start`, or the current directory.
+
+    `flags` override all other sources, except where they are None.
+    """
     project_dir = _find_project(start or Path.cwd())
     values: dict[str, Any] = {
         "wheelhouse": project_dir / "wheels",
@@ -57,7 +60,7 @@ def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]")
 
 
 def settings_as_table(settings: Settings) -> dict[str, Any]:
-    """Serialize the settings for a worker, which does not read its own configuration."""
+    """Serialize settings for hipbuild in a container or Slurm job, which reads no config files."""
     return dict(msgspec.to_builtins(replace(settings, build=()), enc_hook=os.fspath))
 
 
@@ -85,7 +88,11 @@ def _read_layer(origin: object, base: Path, table: object) -> dict[str, Any]:
 
 
 def project_path(named: str | None) -> Path:
-    """Return the project directory or file that was specified, or otherwise the nearest project."""
+    """Return the Python project directory or file that the user `named`.
+
+    By default, this is the current directory if it has a requirements.txt, or else the nearest
+    directory with a pyproject.toml, or else the current directory.
+    """
     here = Path.cwd()
     if not named:
         if (here / "requirements.txt").exists():
@@ -103,7 +110,10 @@ def _find_project(start: Path) -> Path:
 
 
 def _layers(project: Path, flags: Mapping[str, object]) -> Iterator[tuple[object, Path, object]]:
-    """Yield the origin, base directory and table of each settings source, lowest priority first."""
+    """Yield each source of settings, lowest priority first.
+
+    Each is a tuple of its name for error messages, its base for relative paths, and its values.
+    """
     system_dirs = platformdirs.site_config_dir("hipbuild", multipath=True).split(os.pathsep)
     for directory in (*map(Path, reversed(system_dirs)), platformdirs.user_config_path("hipbuild")):
         file = directory / FILE_NAME

@@ -154,7 +154,10 @@ class Settings:
 
     @contextmanager
     def temporary_directory(self) -> Iterator[Path]:
-        """Yield a temporary directory, preferably in the cache so that a runner's node sees it."""
+        """Yield a temporary directory, and remove it on exit.
+
+        It is in the cache if possible, so that a GPU node reached through `runner` can also see it.
+        """
         parent = self.cache_dir / "scratch"
         if not (self.runner or files.is_writable(parent)):
             parent = Path(tempfile.gettempdir())
@@ -168,7 +171,7 @@ class Settings:
 
     @contextmanager
     def cache_in_use(self) -> Iterator[None]:
-        """Mark the caches as hipbuild's, and block `cache prune` while a build may need them."""
+        """Create the cache directories if needed, and keep `cache prune` out during the block."""
         with files.in_use(self.cache_lock):
             prepare_caches(self.cache_dir, self.compiler_cache)
             restrict_pip_sdks(self.cache_dir, self.shared_toolchain_dirs)
