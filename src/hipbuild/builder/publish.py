@@ -24,8 +24,8 @@ def publish(
 ) -> BuildResult:
     """Add a stored artifact to the package index of each of its GPU targets.
 
-    pip and uv do not see the artifact until `matrix/release.py` releases it, once the related
-    builds have passed. `error` is the error from the artifact's check results, if any.
+    pip and uv install it only with an exact pin until `matrix/release.py` releases it, once the
+    related builds have passed. `error` is the error from the artifact's check results, if any.
     """
     for warning in manifest.warnings:
         events.warn(warning)

@@ -25,7 +25,7 @@ class Artifact:
     checks: tuple[Check, ...]
     indexes: tuple[Path, ...]
     held: str | None = None
-    """Why the artifact is not yet installable from the indexes, or None if nothing blocks it."""
+    """Why the artifact can be installed only with an exact pin, or None if it is released."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ class CMakeProject:
 
     @property
     def programs(self) -> list[str]:
-        """The names of the executables."""
+        """The names of the executables that the CMake files define."""
         return re.findall(r"(?i:add_executable)\s*\(\s*([\w.-]+)\s", self.text)
 
     def defines(self, *, uses_torch: bool) -> _Defines:

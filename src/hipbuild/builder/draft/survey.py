@@ -54,7 +54,7 @@ class Survey:
 
     @property
     def is_python_package(self) -> bool:
-        """Whether the project builds a wheel, unlike one whose pyproject.toml only has tools."""
+        """Whether the project builds a wheel. Having a pyproject.toml is not enough."""
         pyproject = self.python.pyproject
         backend = str(pyproject.get("build-system", ""))
         is_only_for_scripts = self.cmake.top and re.search("poetry|flit", backend)

@@ -170,9 +170,9 @@ def _with_header(
 
 
 def _is_conclusive(result: PassResult) -> bool:
-    """Return whether a compile's result is final, so that a plain compile would end the same.
+    """Return whether retrying a compile without a precompiled header would give the same result.
 
-    It is not if the failure may be due to a precompiled header or a compiler crash.
+    Returns False if a failure may be due to the precompiled header or to a compiler crash.
     """
     if result.status in (0, *KILLED) or OUT_OF_RESOURCES.search(result.messages):
         return True

@@ -41,7 +41,7 @@ class _Content(NamedTuple):
     """The preprocessed form of the force-included headers."""
 
     text: bytes
-    """The text, including the headers' macro definitions and the compiler's built-in ones."""
+    """The headers' preprocessed text, with their macro definitions and the built-in macros."""
     files: list[str]
 
 

@@ -1,4 +1,4 @@
-"""At the end of a run, make a package version installable if all its builds have passed.
+"""At the end of a run, release a package version to pip and uv if all its builds have passed.
 
 A release is all the builds of one package version. Until they have all passed, the release is
 "held": pip and uv install it only with an exact pin.
@@ -106,9 +106,10 @@ def _submissions(
 
 
 def release_or_hold(wheelhouse: LocalWheelhouse, attempt: rules.Attempt) -> str | None:
-    """Make the builds of one package version installable, if the release rules allow it.
+    """Release the builds of one package version to pip and uv, if the release rules allow it.
 
-    Returns None on success. Otherwise, warns and returns the reason that they are held back.
+    Returns None on success. Otherwise the builds can be installed only with an exact pin, and this
+    warns and returns the reason.
     """
     name = project_of(attempt.submissions[0].file)
     project = release(wheelhouse, name, attempt)

@@ -31,11 +31,11 @@ class CodeFormat:
 
     compress: bool = False
     code_object_version: int | None = None
-    """None means the compiler's default."""
+    """The AMDGPU code object version to request, or None for the compiler's default."""
 
     @property
     def flags(self) -> list[str]:
-        """The flags for clang, wrapped so that they cause no warning for non-HIP files."""
+        """The clang flags that set the code object version, with no warning for non-HIP files."""
         if not self.code_object_version:
             return []
         flag = f"-mcode-object-version={self.code_object_version}"

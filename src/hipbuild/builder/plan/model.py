@@ -78,7 +78,7 @@ class Plan:
     scripts: tuple[CheckScript, ...]
     targets: tuple[Target, ...]
     values: Mapping[str, str]
-    """The values of the recipe's placeholders."""
+    """The values of the recipe's placeholders, such as {targets}, by name."""
     secrets: Mapping[str, str]
     """The values of the declared secrets, by variable or option name."""
     compresses: bool

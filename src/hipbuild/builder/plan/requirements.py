@@ -43,7 +43,7 @@ class Resolver:
     """Pins to prefer, from a lock file or from a stored build with the same inputs."""
     first_index: str | None = None
     is_frozen: bool = False
-    """Whether `earlier` comes from a lock that must not change."""
+    """Whether the pins in `earlier` come from a lock file that must not change (--locked)."""
     is_fetching: bool = False
     """Whether to save the pins and their wheels for later builds that cannot reach an index."""
 
@@ -181,7 +181,7 @@ class Resolver:
                 self._wheels.keep(pinned, pin, python.parents[1])
 
     def _completed(self, pinned: Pinned, asked: tuple[str, ...]) -> Pinned:
-        """Fill in what reused pins are missing, by asking uv again.
+        """Return reused pins with any missing URLs and hashes filled in, by running uv again.
 
         Stored pins have the URLs of indirect requirements redacted, and 0.1.0 stored no hashes.
         """

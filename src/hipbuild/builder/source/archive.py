@@ -101,7 +101,7 @@ class RemoteArchive(Provider):
         return for_display(self.name)
 
     def known_identity(self) -> str | None:
-        """Return the pinned or cached hash, if any."""
+        """Return the archive's hash if it is pinned or cached, and otherwise None."""
         digest = self.sha256
         if not (digest or self.fetching.update):
             digest = self.fetching.value_cache.get("archive", self.name, *self.chosen_for)

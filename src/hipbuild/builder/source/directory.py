@@ -41,7 +41,7 @@ class DirectorySource(Provider):
         return f"tree:{digest_of([content, times])}" if times else content
 
     def content_identity(self) -> str:
-        """Return a hash of the source files and git state that ignores modification times."""
+        """Return a hash of the source files and their git state, ignoring modification times."""
         named = sorted((ascii(str(entry.name)), value) for entry, value in self._contents.items())
         return f"tree:{digest_of([named, self._history] if self._history else named)}"
 

@@ -64,7 +64,7 @@ class GitSource(Provider):
         return f"{for_display(self.url)} at {self.ref or self.commit or 'its default branch'}"
 
     def known_identity(self) -> str | None:
-        """Return the pinned or cached commit, if any."""
+        """Return the source's commit if it is pinned or cached, and otherwise None."""
         commit = self.commit or self._resolved
         if not (commit or self.fetching.update):
             commit = self.fetching.value_cache.get("git", self.url, self.ref or _DEFAULT_BRANCH)

@@ -17,7 +17,7 @@ _MIN_VERSION = (4, 4)
 
 
 def header_cache_size(compiler_cache_size: str) -> int:
-    """Return the size limit for precompiled headers in bytes: half of the compiler cache's."""
+    """Return the precompiled header cache's limit in bytes: half of a size such as "10G"."""
     size = compiler_cache_size.removesuffix("B")
     unit: int = 1000 ** ("kMGT".index(size[-1]) + 1)
     return int(float(size[:-1]) * unit / 2)

@@ -122,7 +122,7 @@ def join_launch_brackets(text: str) -> str:
 
 
 def intrinsic_names(header: str) -> list[str]:
-    """Return the names of the CUDA intrinsics that cuda_compat/intrinsics.h defines."""
+    """Return the names of the CUDA intrinsics that the file cuda_compat/`header` defines."""
     text = (HEADERS / "include/cuda_compat" / header).read_text(encoding="utf-8")
     packed = re.findall(r"HIPBUILD_SIMD\w*\((__\w+)", text)
     names = {*re.findall(r"HIPBUILD_NAME\((\w+)\)", text)} - {"name"}
@@ -155,7 +155,7 @@ def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
 
 
 def _texts_in(project: Path) -> dict[Path, str]:
-    """Return the text of each C++, GPU or Python file in the project, and of its includes."""
+    """Return the text of the project's C++, GPU and Python files, and of files they include."""
     paths = [path for path in sorted(files.files_below(project)) if path.is_file()]
     texts: dict[Path, str] = {}
     found = [path for path in paths if path.suffix in (*_SUFFIXES, ".py")]

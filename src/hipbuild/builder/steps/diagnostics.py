@@ -98,7 +98,7 @@ def parse_diagnostics(output: str) -> list[Diagnostic]:
 
 
 class SourceMap:
-    """Maps locations in compiler errors to the project's original files, such as before hipify."""
+    """Maps the locations in compiler errors from hipified or copied files to the originals."""
 
     def __init__(self, workspace: Path, project: Path, log: str, source_names: set[str]) -> None:
         """Create the map from the build's `log`, in which hipify lists the files that it wrote.

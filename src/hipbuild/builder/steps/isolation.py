@@ -31,7 +31,7 @@ def can_cut_network() -> bool:
 
 
 def isolation_limit() -> str | None:
-    """Describe the limits on isolating steps on this machine, or return None if there are none."""
+    """Describe how this machine falls short of fully isolating build steps, or return None."""
     mode = _mode_without_network()
     if mode == "no-sockets":
         return (

@@ -61,7 +61,7 @@ _TARGETS = ("--offload-arch=gfx90a", "--offload-arch=gfx1030")
 
 
 def reason_not_to_split(install: Callable[[Path], Launcher], flags: list[str]) -> str | None:
-    """Run the self-test. Return why compiles must not be split into passes, or None if it passes.
+    """Return why this toolchain's compiles must not be split, or None if the self-test succeeds.
 
     `install` is a function that sets up a launcher in a given directory, configured to precompile
     the header first.h.

@@ -49,7 +49,10 @@ class Workspace:
 
     @cached_property
     def plain_root(self) -> Path:
-        """`root`, or a symlink to it if it needs shell quoting, which make and hipcc do not do."""
+        """A path to `root` that needs no shell quoting, since make and hipcc do not quote paths.
+
+        It is `root` itself if possible, and otherwise a temporary symlink.
+        """
         if shlex.quote(str(self.root)) == str(self.root):
             return self.root
         link = Path(tempfile.mkdtemp(prefix="hipbuild-"), "build")

@@ -161,7 +161,7 @@ class Code:
                 yield self.rest_of_block(function.end())
 
     def rest_of_block(self, start: int) -> range:
-        """Return the offsets from `start` to the brace that closes the block around it."""
+        """Return the range of offsets from `start` to the closing brace of the enclosing block."""
         depth = 1
         for brace in re.compile("[{}]").finditer(self.text, start):
             depth += 1 if brace[0] == "{" else -1

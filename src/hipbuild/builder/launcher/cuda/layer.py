@@ -114,7 +114,7 @@ def launch(
 
 
 def wavefront_of(target: str, arguments: Iterable[str] = ()) -> int:
-    """Return how many lanes a target's wavefronts have. Only RDNA's can have 32."""
+    """Return the number of lanes in a GPU target's wavefront: normally 32 on RDNA, or else 64."""
     return 32 if re.match(r"gfx1\d", target) and "-mwavefrontsize64" not in arguments else 64
 
 

@@ -75,7 +75,7 @@ def warps(code: Code, flags: list[str]) -> bool:
 
 
 def constant_warp_size(code: Code) -> bool:
-    """Return whether the code may need a constant warpSize, and this HIP version's is not one."""
+    """Return whether the code may need warpSize as a constant, which newer HIP does not offer."""
     if "warpSize" not in code.names or not _RUN_TIME_WARP_SIZE.search(code.outside):
         return False
     return bool(_MAY_NEED_CONSTANT.search(code.text)) or _deduces_warp_size(code)
