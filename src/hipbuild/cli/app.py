@@ -95,7 +95,7 @@ def _check_current_directory() -> None:
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run one command, show its outcome, and return its exit code."""
+    """Run the command line `arguments`, print its results and errors, and return its exit code."""
     # Look for --json before click parses anything, so that usage errors are JSON too.
     outcome = Outcome(as_json="--json" in takewhile(lambda arg: arg != "--", arguments))
     try:

@@ -27,7 +27,7 @@ _HELP_SECTIONS = {
 
 
 class _Flags(SettingFlags, total=False):
-    """The values of the options below. Not every command has all of them."""
+    """The option values that the build commands receive. Not every command has every option."""
 
     fat: bool
     ref: str | None
@@ -137,7 +137,7 @@ def build(outcome: Outcome, names: tuple[str, ...], **flags: "Unpack[_Flags]") -
     from hipbuild.builder.matrix.expand import Shard
     from hipbuild.gpu.targets.parse import parse_targets
 
-    targets = parse_targets(flags.pop("arch") or ())  # A filter here, not an override.
+    targets = parse_targets(flags.pop("arch") or ())  # --arch only filters the builds.
     _run(outcome, (), flags, shard=Shard(names, tuple(targets)))
 
 

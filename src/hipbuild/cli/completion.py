@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Path(click.Path):
-    """A path that must not be empty. Commands do all other validation, with better messages."""
+    """A click path type that only rejects "". The commands validate paths, with better messages."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value or self.fail("the path is empty", param, ctx)
@@ -29,7 +29,7 @@ def _complete(
     parameter: click.Parameter,
     prefix: str,
 ) -> "list[str] | list[CompletionItem]":
-    """Return the names that start with `prefix`. If there are none, complete file names."""
+    """Return the tab completions for `prefix`: matching `names()`, or else file names."""
     with suppress(HipbuildError, OSError):
         if matches := sorted({n for n in names() if n.lower().startswith(prefix.lower())}):
             return matches

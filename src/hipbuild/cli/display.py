@@ -1,4 +1,4 @@
-"""Show the library's events on stderr: progress bars in a terminal, plain lines in a log."""
+"""Show messages and progress on stderr: progress bars in a terminal, plain lines in a log."""
 
 import sys
 import threading
@@ -26,7 +26,10 @@ _MAX_SLOWDOWN = 20
 
 @contextmanager
 def display(outcome: Outcome) -> Iterator[Listener]:
-    """Yield a thread-safe listener that shows events. Hints are saved in `outcome` for the end."""
+    """Yield a thread-safe event listener that shows messages and progress on stderr.
+
+    Hints are not shown at once. They are added to `outcome`, to be printed when the command ends.
+    """
     listener = _Display(outcome)
     try:
         yield listener
@@ -74,7 +77,7 @@ class _Display:
 
 
 def _amount(progress: Progress) -> str:
-    """Return how much is done, such as "3 of 20" or "1.2 MB of 80 MB, 12 s left"."""
+    """Format a task's progress, such as "3 of 20" or "1.2 MB of 80 MB, 12 s left"."""
     format_amount = format_size if progress.unit == "bytes" else str
     done = format_amount(progress.done)
     if progress.total:
@@ -91,7 +94,7 @@ def _time_left(progress: Progress) -> str:
 
 
 class _LogLines:
-    """Output for a pipe or a file. After a long silence, it prints the status of running tasks."""
+    """Shows progress when stderr is not a terminal, as a status line after each long silence."""
 
     def __init__(self, lock: threading.Lock) -> None:
         self._lock = lock
@@ -116,7 +119,7 @@ class _LogLines:
         self._stopped.set()
 
     def _keep_alive(self) -> None:
-        """Cover tasks that send no events, such as a long compile or a queued job."""
+        """Print status lines from a background thread, for silent tasks such as a long compile."""
         while not self._stopped.wait(_SECONDS_BETWEEN_LINES / 5):
             with self._lock, suppress(OSError):
                 self._write_status_if_due()
@@ -132,7 +135,7 @@ class _LogLines:
 
 
 class _ProgressBars:
-    """Output for a terminal. Each running task has a bar, which disappears when the task ends."""
+    """Shows progress in a terminal, as one bar for each task while that task runs."""
 
     def __init__(self) -> None:
         self._bars: rich.progress.Progress | None = None

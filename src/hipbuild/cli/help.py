@@ -7,7 +7,7 @@ import click
 
 
 class SectionedGroup(click.Group):
-    """A group that lists its subcommands in the given sections and order, not alphabetically."""
+    """A click group whose `--help` lists subcommands under headings, in the order given."""
 
     def __init__(
         self, *args: Any, sections: Mapping[str, Sequence[click.Command]], **kwargs: Any
@@ -17,7 +17,7 @@ class SectionedGroup(click.Group):
         self._sections = sections
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the subcommands first, and then the options."""
+        """Write the subcommands to the help text under their headings, and then the options."""
         # Padding aligns the sections with each other.
         width = max(map(len, self.commands))
         for heading, commands in self._sections.items():
@@ -33,14 +33,14 @@ class SectionedGroup(click.Group):
 
 
 class SectionedCommand(click.Command):
-    """A command that lists its options in sections. `sections` maps headings to flags."""
+    """A click command whose `--help` groups its options. `sections` maps headings to flags."""
 
     def __init__(self, *args: Any, sections: Mapping[str, Sequence[str]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._sections = sections
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the options of each section, and then any others."""
+        """Write the options to the help text by section, with the rest under "Other options"."""
         rows = {
             max(parameter.opts, key=len): row
             for parameter in self.get_params(ctx)

@@ -63,7 +63,10 @@ def _reason_for_state(row: "Listed") -> str | None:
 
 
 def _check_cells(checks: Sequence["Check"]) -> tuple[str, str]:
-    """Return the status on a GPU, and a summary such as "9 passed, 2 not-run"."""
+    """Return the two check columns of a build's row in `hipbuild index list`.
+
+    The first is the status of its GPU checks. The second is a count such as "9 passed, 2 not-run".
+    """
     from hipbuild.checks.result import gpu_status
 
     counts = [(sum(c.status == status for c in checks), status) for status in ("passed", "not-run")]

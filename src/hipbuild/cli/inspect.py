@@ -95,7 +95,10 @@ def _read(
     *,
     with_kernels: bool,
 ) -> tuple["Inspection", str]:
-    """Inspect a path. Also return the RECIPE argument that a hint to rebuild it should use."""
+    """Inspect a local path or `pypi:NAME`, and return (inspection, recipe).
+
+    `recipe` is the argument to show in a `hipbuild wheel ...` hint for rebuilding the file.
+    """
     settings = option.load_settings(python=python, offline=offline)
     if not path.startswith("pypi:"):
         from hipbuild.checks.loading.user_runtime import user_runtime
@@ -131,7 +134,7 @@ def _describe(inspection: "Inspection") -> list[str]:
 
 
 def _has_own_section(file: "InspectedFile") -> bool:
-    """Return False for a member of a wheel or directory that has only host code."""
+    """Return whether to describe a file in full, instead of listing it as having no GPU code."""
     return bool(file.targets or file.external or file.unlinked or file.fault or not file.container)
 
 

@@ -22,14 +22,21 @@ _WHEELHOUSE_HELP = "Where builds are stored. [default: wheels/ in the project]"
 
 
 def load_settings(start: Path | None = None, /, **flags: "Unpack[SettingFlags]") -> "Settings":
-    """Load the settings for `start` or the current directory. The import is lazy, for --help."""
+    """Load the settings for the project at `start` (default: the current directory).
+
+    This wrapper imports the settings code only when called, to keep --help fast.
+    """
     from hipbuild.base.settings import load
 
     return load.load_settings(start, **flags)
 
 
 def open_wheelhouse(location: str | None, *, must_exist: bool = False) -> "LocalWheelhouse":
-    """Open the wheelhouse of --wheelhouse or the settings. Only the default may be missing."""
+    """Open the local wheelhouse at `location`, or else the one that the settings specify.
+
+    Raise if it does not exist. The project's own wheels/ may be missing, unless `must_exist` is
+    set.
+    """
     from hipbuild.wheelhouse.store import LocalWheelhouse
 
     settings = load_settings(wheelhouse=location)
@@ -48,7 +55,7 @@ def absolute_path(text: str | None) -> Path | None:
 
 
 def path(flag: str, metavar: str, help_text: str, **kwargs: Any) -> _Decorator:
-    """Return an option whose value is a file or a directory."""
+    """Return a click option decorator for a path, with tab completion of file names."""
     return click.option(flag, metavar=metavar, type=completion.PATH, help=help_text, **kwargs)
 
 

@@ -29,9 +29,9 @@ class Outcome:
     hints: list[str] = field(default_factory=list)
     """Further steps to suggest after the errors."""
     errors_first: bool = False
-    """Print the errors before the results. Builds do this, so that they end with their summary."""
+    """Whether to print the errors before the results, so that a build ends with its summary."""
     status: int = 0
-    """The exit code if there is no error, such as that of the program that `run` started."""
+    """The exit code to use if `errors` is empty, such as that of a program hipbuild ran."""
 
     def show(self) -> None:
         """Print the results on stdout, and the errors on stderr."""
@@ -67,7 +67,7 @@ class Outcome:
 
 
 def _print_errors(errors: Sequence[HipbuildError], hints: Sequence[str] = ()) -> None:
-    """Print each error's cause and fix, and then its evidence, such as an excerpt of a log."""
+    """Print each error's message, hint and detail on stderr, followed by the extra `hints`."""
     error_label, hint_label = styled("error:", "red"), styled("hint:", "cyan")
     lines = []
     # Several recipes may fail with the same error.
@@ -93,7 +93,11 @@ def _printable(text: str) -> str:
 
 
 def _set_json(context: click.Context, _parameter: click.Parameter, is_given: bool) -> None:
-    """Correct the early guess: in `hipbuild run python app.py --json`, the flag is the app's."""
+    """Set `Outcome.as_json` once click has parsed the command's `--json` option.
+
+    Until then it is a guess from the raw arguments. That guess is wrong for `hipbuild run python
+    app.py --json`, where the flag belongs to app.py.
+    """
     global_source = context.find_root().get_parameter_source("json")
     if outcome := context.find_object(Outcome):
         outcome.as_json = is_given or global_source is click.core.ParameterSource.COMMANDLINE

@@ -17,7 +17,10 @@ _MAIN_CHECKS = {"device code": ("targets", "kernels"), "loading": ("load", "impo
 
 
 def summarize_builds(report: Report, wheelhouse: str | None, *, verbose: bool) -> list[str]:
-    """Summarize `wheel` or `binary`: a few lines for one build, and a table for several."""
+    """Return the final summary of `hipbuild wheel` or `hipbuild binary`.
+
+    It is a few lines for a single build, and a table for several builds.
+    """
     if len(report.rows) == 1:
         return _describe_artifacts(report, wheelhouse, verbose=verbose)
     first_of_each_recipe: dict[str, Artifact] = {}
@@ -38,7 +41,10 @@ def summarize_as_table(
     verbose: bool,
     next_steps: Sequence[tuple[str, str]] = (),
 ) -> list[str]:
-    """Return a table with one row per build, followed by what the builds have in common."""
+    """Return the lines of a table with one row per build, and a footer.
+
+    The footer has the check results, and `next_steps`, which are (label, command) pairs.
+    """
     if not report.rows:
         return []
     details = _describe_artifacts(report, wheelhouse, verbose=True) if verbose else []
@@ -78,11 +84,11 @@ def summarize_plans(plans: Sequence[PlannedBuild], *, only_fetch: bool) -> list[
 
 
 def describe_verification(checks: Sequence[Check], targets: Sequence[str]) -> str:
-    """Say in one line what was and was not verified.
+    """Summarize an artifact's check results in one line.
 
-    For example: "passed: device code, loading; not run: real GPU, torch". Only the main checks are
-    listed as passed, but every check that failed or did not run is listed. Where no GPU was used
-    at all, "real GPU" stands for all the checks that need one.
+    For example: "passed: device code, loading; not run: real GPU, torch". Of the checks that
+    passed, only those in `_MAIN_CHECKS` are listed, but every check that failed or did not run is
+    listed. If no GPU was used, "real GPU" stands for all the checks that need a GPU.
     """
     passed = [
         topic
@@ -149,7 +155,10 @@ def _held_rows(artifacts: Sequence[Artifact]) -> list[tuple[str, str]]:
 def _verification_rows(
     artifacts: Sequence[Artifact], *, name_builds: bool
 ) -> list[tuple[str, str]]:
-    """Return a row for each distinct verification result. Several rows always name their builds."""
+    """Return a ("checks", summary) row for each distinct check summary among `artifacts`.
+
+    Each row names the builds that it covers if there are several rows, or if `name_builds` is set.
+    """
     titles_by_result: dict[str, list[str]] = {}
     for artifact in artifacts:
         result = describe_verification(artifact.checks, artifact.targets)
@@ -165,7 +174,7 @@ def _verification_rows(
 def _next_step_rows(
     artifact: Artifact, wheelhouse: str | None, *, verbose: bool
 ) -> list[tuple[str, str]]:
-    """Return the commands that install and run an artifact."""
+    """Return (label, command) rows that tell the user how to install and run an artifact."""
     if artifact.path.suffix != ".whl":
         commands = [["hipbuild", "install", display_path(artifact.path), "--prefix", "DIR"]]
     elif not artifact.indexes:
@@ -189,7 +198,7 @@ def _is_in_project() -> bool:
 
 
 def _use_command(wheel: Artifact, wheelhouse: str | None) -> list[str]:
-    # Only an exact pin selects a held build.
+    # A held build is not offered to installers by default, so it needs an exact pin.
     requirement = f"{wheel.name}=={wheel.version}" if wheel.held else wheel.name
     command = ["hipbuild", "use", requirement, "--arch", ",".join(wheel.targets)]
     return [*command, "--wheelhouse", wheelhouse] if wheelhouse else command
@@ -209,7 +218,7 @@ def _needs_managed_rocm(artifact: Artifact) -> bool:
 
 
 def _columns(report: Report) -> dict[str, list[str]]:
-    """Return the table's columns by heading, without those that are empty for every build."""
+    """Return the cells of the build summary table by column heading, omitting empty columns."""
     sizes: dict[Path | None, str] = {a.path: format_size(a.size) for a in report.artifacts}
     rows = report.rows
     columns = {
@@ -234,7 +243,7 @@ def _build_time(row: BuildRow, report: Report) -> str:
 
 
 def _variants(rows: Sequence[BuildRow]) -> list[str]:
-    """Return what sets each build apart from the others, such as "ref=main level=3"."""
+    """Return the settings that set each build apart from the rest, such as "ref=main level=3"."""
     choices = [_choices(row) for row in rows]
     return [
         " ".join(choice for choice in own if not all(choice in other for other in choices))

@@ -40,7 +40,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 def headed_table(
     heading: Sequence[str], rows: Sequence[Sequence[str]], optional: Sequence[str] = ()
 ) -> list[str]:
-    """Align rows under a heading.
+    """Format rows as a table with column headings.
 
     If the terminal is too narrow, the `optional` columns are hidden in that order, as long as the
     rows stay distinct. If the table still does not fit, each row is shown in full as a list.
@@ -63,7 +63,7 @@ def headed_table(
 def _without(
     columns: Sequence[str], heading: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> list[tuple[str, ...]]:
-    """Return the heading and the rows, without these columns."""
+    """Return a table's heading and rows as one list, with the named `columns` removed."""
     indices = [index for index, name in enumerate(heading) if name not in columns]
     return [tuple(row[index] for index in indices) for row in (heading, *rows)]
 
@@ -74,7 +74,7 @@ def _fits(lines: Sequence[str]) -> bool:
 
 
 def labelled(rows: Iterable[tuple[str, object]], indent: str = "  ") -> list[str]:
-    """Align values beside their labels, omitting empty values."""
+    """Format (label, value) pairs as two aligned columns, omitting pairs with an empty value."""
     return table([(label, str(value)) for label, value in rows if value], indent)
 
 
@@ -111,7 +111,7 @@ def display_path(path: Path | str) -> str:
 
 
 def check_rows(checks: Iterable["Check"]) -> list[tuple[str, str]]:
-    """Return a table row for each check. Checks with the same status and detail share a row."""
+    """Return (status, description) rows for check results, merging those with the same outcome."""
     groups: dict[tuple[str, str], list[str]] = {}
     for check in checks:
         name = f"{check.name} ({check.target})" if check.target else check.name

@@ -13,9 +13,9 @@ from hipbuild.gpu.binaries.byte_range import ByteRange
 
 
 def scan_archive(path: Path) -> Iterator[Binary | UnreadFile]:
-    """Yield each binary in a zip or tar file, and each member that may hide unreadable GPU code.
+    """Yield each binary in a zip or tar file, reading it through a temporary file.
 
-    Members are copied through a temporary file, to limit memory use.
+    Also yield an `UnreadFile` for each member in an unsupported format that may contain GPU code.
     """
     with archive.members(path) as members, tempfile.TemporaryFile() as copy:
         for member in members:

@@ -85,7 +85,7 @@ class Sibling:
 
     @property
     def setting(self) -> str:
-        """The shell assignment that selects it, such as `HSA_OVERRIDE_GFX_VERSION=10.3.0`."""
+        """The override as a shell assignment, such as `HSA_OVERRIDE_GFX_VERSION=10.3.0`."""
         return f"{OVERRIDE_VARIABLE}={self.version}"
 
 

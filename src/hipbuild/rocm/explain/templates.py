@@ -52,8 +52,8 @@ def is_true(condition: str, variables: Mapping[str, str]) -> bool:
 def render(templates: Sequence[str], variables: Mapping[str, str]) -> str:
     """Fill in the first template that applies.
 
-    A template applies if all the variables that it uses are set, and its optional prefix `if
-    CONDITION: ` is true.
+    A template applies if all the variables that it uses are set. If it starts with `if CONDITION:`,
+    that condition must also be true.
     """
     return next(_applicable(templates, variables))
 

@@ -21,7 +21,7 @@ def uses_rocblas(libraries_or_components: Iterable[str]) -> bool:
 
 
 def rocblas_processors(runtime: Runtime) -> set[str]:
-    """Return the processors that rocBLAS has kernels for, or an empty set if that is unknown."""
+    """Return the GPU architectures that rocBLAS has kernels for, or an empty set if unknown."""
     library = runtime.find(ROCBLAS)
     if not library:
         return set()

@@ -24,9 +24,9 @@ class FoundRocm:
     found_by: str
     rocm: Version | None = None
     ambient: bool = True
-    """Whether it was selected by the user's environment or by `--rocm`.
+    """Whether this ROCm was selected by the user's environment or by `--rocm`.
 
-    If so, variables such as HIP_CLANG_PATH may supply parts that are outside the directory.
+    If so, variables such as HIP_CLANG_PATH may supply parts that are outside `root`.
     """
 
 

@@ -34,7 +34,7 @@ class ToolchainRecord(msgspec.Struct, frozen=True, kw_only=True):
 class _Dependent(msgspec.Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     folder: str
-    """The directory of programs that use the toolchain. The entry is void once it is deleted."""
+    """A directory of programs that need the toolchain, for as long as that directory exists."""
     prefix: str
 
 

@@ -37,7 +37,7 @@ class Device:
 
     @property
     def build_target(self) -> Target:
-        """The target to build for: HSA_OVERRIDE_GFX_VERSION's if usable, or else the real one."""
+        """The target to build for: the overridden target if the GPU can run it, else `physical`."""
         return self.physical if self.has_incompatible_override else self.effective
 
     @property

@@ -40,7 +40,7 @@ class _DebianRecord(record.ToolchainRecord, frozen=True, kw_only=True):
     """The toolchain's directory when its programs were last patched. Used to detect a move."""
     unpacked: tuple[str, ...]
     pins: DebianPins
-    """The package versions that it was installed with, which a later hipbuild may not share."""
+    """The package versions that the toolchain uses, even if a later hipbuild pins others."""
     is_linkable: bool = False
     """Whether `make_linkable` has been applied to the libraries."""
     has_run_directory: bool = False

@@ -44,7 +44,7 @@ class DebianPins(msgspec.Struct, frozen=True, kw_only=True):
     rocm: str
     hip: str
     snapshot: str
-    """A timestamp at which snapshot.debian.org has all of these packages."""
+    """A timestamp at which Debian's snapshot archive has all of these packages."""
     compiler: tuple[str, ...]
     components: dict[str, Component]
     packages: dict[str, DebianPackage]
