@@ -129,7 +129,7 @@ def _unknown_keys(
 
 
 def _expected_format(model: msgspec.inspect.Type, keys: list[str]) -> str | None:
-    """Describe the expected value at the path `keys`, if the model has a description for it."""
+    """Describe the format of the value at the TOML key path `keys`, for a hint, or return None."""
     match model:
         case msgspec.inspect.Metadata(extra_json_schema={"description": str(text)}):
             return text

@@ -31,12 +31,12 @@ from hipbuild.rocm.torch.import_order import imports_torch_first
 
 @dataclass(frozen=True, kw_only=True)
 class BuildFacts:
-    """The details of a build by hipbuild that the checks compare its artifact with."""
+    """What hipbuild requested when it built an artifact, for the checks to compare it with."""
 
     targets: tuple[Target, ...]
     hip: tuple[int, int] | None
     values: Mapping[str, str]
-    """The values of the placeholders in the recipe's file patterns."""
+    """The values of placeholders such as `{hip}`, for expanding the recipe's file patterns."""
     runtime_paths: tuple[str, ...]
 
 
@@ -45,7 +45,7 @@ class OpenArtifact:
     """An unpacked artifact, with its parsed binaries and any known details of its build."""
 
     root: Path
-    """The directory that `Binary.name` is relative to."""
+    """The directory with the unpacked files. Each `Binary.name` is relative to it."""
     binaries: tuple[Binary, ...]
     wheel: Wheel | None = None
     is_program: bool = False
@@ -55,7 +55,7 @@ class OpenArtifact:
     """The recipe's `[verify]` table, or None if the artifact has no recipe."""
     scripts: tuple[CheckScript, ...] = ()
     unselected: frozenset[str] = frozenset()
-    """Libraries for other HIP versions, which the package's own loading code would skip."""
+    """The names of libraries for other HIP versions, which the package would not load."""
     _host_kernels: dict[str, HostKernels] = field(default_factory=dict)
 
     @cached_property
@@ -70,7 +70,10 @@ class OpenArtifact:
 
     @cached_property
     def unwaived(self) -> list[Binary]:
-        """`in_use`, without the standalone and embedded code that `optional-code` matches."""
+        """The binaries to check, without the GPU code that `verify.optional-code` exempts.
+
+        Only standalone code files and code objects that are embedded as data can be exempted.
+        """
         optional = self.verify_table.optional_code if self.verify_table else ()
         return [
             replace(binary, embedded=()) if matches_any(binary.name, optional) else binary
@@ -103,7 +106,7 @@ class OpenArtifact:
 
     @property
     def follows_torch(self) -> bool:
-        """Whether torch is always loaded by the time that the artifact's libraries are."""
+        """Whether torch always loads before the artifact's libraries. True if it has none."""
         return not self.linked or bool(self.needs.of("torch")) or self.imports_torch_first
 
     @property
@@ -112,10 +115,11 @@ class OpenArtifact:
         return {target for binary in self.in_use for target in binary.targets}
 
     def targets_for(self, asked: Sequence[Target]) -> list[Target]:
-        """Return the artifact's targets that the `asked` GPUs would run, or all if there are none.
+        """Return the artifact's GPU targets whose code would run on the `asked` GPUs.
 
-        A GPU can fall back on its sibling: for gfx1031, an artifact with only gfx1030 code gives
-        `[gfx1030]`. An artifact with no device code, such as a JIT package, gives `asked`.
+        If `asked` is empty, return all its targets. A GPU can fall back on a similar GPU's code:
+        for gfx1031, an artifact with only gfx1030 code gives `[gfx1030]`. An artifact with no
+        device code, such as a JIT package, gives `asked`.
         """
         available = sorted(self.targets)
         if not available:
@@ -135,7 +139,10 @@ class OpenArtifact:
         return self._host_kernels[binary.name]
 
     def required_names(self, binary: Binary) -> set[str]:
-        """Return the kernels and variables that a file registers, except for optional ones."""
+        """Return the kernels and device variables that a binary's host code registers with HIP.
+
+        Names that match the recipe's `verify.optional-kernels` are left out.
+        """
         optional = self.verify_table.optional_kernels if self.verify_table else ()
         registered = self.host_kernels(binary).registered
         return {name for name in registered if not matches_any(name, optional)}
@@ -146,7 +153,7 @@ class OpenArtifact:
         return bool(self.verify_table and self.verify_table.device_code == "jit")
 
     def for_hip(self, major: int | None, minor: int | None) -> "OpenArtifact":
-        """Return a copy that ignores a wheel's libraries for other HIP versions."""
+        """Return a copy that ignores a wheel's libraries for HIP versions other than this one."""
         if not (self.wheel and major):
             return self
         return replace(self, unselected=for_other_hips(self.binaries, major, minor))

@@ -34,9 +34,10 @@ def gpu_required_error(
     *,
     every_target: bool = True,
 ) -> CheckError | None:
-    """Return the error for `--require-gpu` if a GPU check did not run.
+    """Return the error for `--require-gpu` if a check that needs a GPU did not run, or else None.
 
-    Without `every_target`, it is enough for each check to have run for one target.
+    `scripts` are the recipe's own checks, and `subject` starts the message. Without `every_target`,
+    it is enough for each check to have run for one GPU target.
     """
     names = {row.name for row in ON_A_GPU} - {GEMM}  # Exempt, because it requires rocBLAS.
     names |= {script.name for script in scripts if script.runs == "per-gpu"}

@@ -1,4 +1,7 @@
-"""Run the checks' programs through remote/agent.py, locally or through a runner."""
+"""Run the checks' programs on this machine, or on a GPU node through the `runner` command.
+
+A helper process, the agent (remote/agent.py), starts each program and returns its output.
+"""
 
 import json
 import shlex
@@ -26,7 +29,7 @@ _GRACE_SECONDS = 30
 
 
 class LostMachineError(MissingError):
-    """The agent failed to start, or stopped responding."""
+    """The helper process that runs the checks' programs failed to start or stopped responding."""
 
     def __init__(self, message: str) -> None:
         hint = (
@@ -52,7 +55,7 @@ class _Reply(_Numbered):
 
 
 class Machine:
-    """Runs programs through the agent on one machine."""
+    """A connection to the machine, local or remote, on which the checks run their programs."""
 
     def __init__(
         self, agent: process.Conversation, title: str, python: Path, directory: Path, seconds: int
@@ -70,11 +73,11 @@ class Machine:
         self.gpu_access_denied = greeting.gpu_access_denied
 
     def script(self, name: str) -> list[str | Path]:
-        """Return the command that runs one of the scripts in `remote/`."""
+        """Return the command that runs the script `name` from `checks/remote/` on the machine."""
         return [self.python, self.directory / "remote" / name]
 
     def new_directory(self) -> Path:
-        """Create an empty directory that both hipbuild and the agent can access."""
+        """Create an empty directory that is visible both locally and on the machine."""
         return Path(tempfile.mkdtemp(dir=self.directory))
 
     def python_path(self, first: Path) -> dict[str, str]:
@@ -93,8 +96,8 @@ class Machine:
     ) -> CheckProcessResult:
         """Run a program on the machine, with the time limit of a check.
 
-        `under` is the ROCm runtime to use, and `needed` lists the libraries to load from it. A
-        variable whose value is None is unset. `cwd` is the working directory.
+        `under` is the ROCm runtime to use, and `needed` lists the libraries to load from it.
+        `variables` are added to the environment, and a value of None unsets a variable.
         """
         loader, for_runtime = under.launch(self.variables, needed) if under else ([], {})
         # HIP caches decompressed code. The user's cache could return code from another build.
@@ -142,7 +145,10 @@ class Machine:
 def connect(
     python: Path, temp_dir: Path, *, seconds: int, runner: Sequence[str] = ()
 ) -> Iterator[Machine]:
-    """Start the agent, locally or through `runner`, and yield a `Machine` that uses it."""
+    """Yield a `Machine` that runs programs locally, or through the command prefix `runner`.
+
+    `python` runs the helper process on that machine, and `seconds` is each program's time limit.
+    """
     directory = Path(tempfile.mkdtemp(dir=temp_dir))
     # Copy the scripts, because a node may have access to the cache but not to hipbuild.
     shutil.copytree(Path(__file__).with_name("remote"), directory / "remote")

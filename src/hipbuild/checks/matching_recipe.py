@@ -1,6 +1,7 @@
 """Apply a recipe's checks to a wheel of the same name that was built elsewhere.
 
-The recipe describes how the package finds its library, which is the same whoever built the wheel.
+A recipe's `[verify]` table says which library the package loads for each HIP version, and that is
+the same whoever built the wheel.
 """
 
 from collections.abc import Sequence

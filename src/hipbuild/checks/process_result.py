@@ -25,10 +25,10 @@ _KILLED_HINT = "; the process was killed externally, so check memory and time li
 
 @dataclass(frozen=True)
 class CheckProcessResult:
-    """The result of a program. Exit status 0 means `passed`, and 77 means `not-run`."""
+    """The outcome of a program that a check ran. Exit status 0 is `passed`, and 77 is `not-run`."""
 
     exit_status: int | None
-    """None if the program timed out."""
+    """The exit status, which is negative for a signal, or None if the program timed out."""
     stdout: str
     stderr: str
     seconds: int
@@ -37,7 +37,7 @@ class CheckProcessResult:
 
     @property
     def status(self) -> Status:
-        """The status that the exit code stands for, whatever the cause of a failure."""
+        """`passed` for exit status 0, `not-run` for 77, and `failed` for anything else."""
         if self.exit_status == _NOT_RUN:
             return "not-run"
         return "passed" if self.exit_status == 0 else "failed"
@@ -68,7 +68,7 @@ class CheckProcessResult:
         return f"{ending}: {err or out}".removesuffix(": ") + hint
 
     def not_run_if_interrupted(self, name: str) -> Check | None:
-        """Return a `not-run` result if the program was stopped before it could finish."""
+        """Return `not-run` for the check `name` if the program timed out or was killed, or None."""
         return Check(name, "not-run", self.detail, transient=True) if self.was_interrupted else None
 
 

@@ -25,22 +25,22 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     target: str | None = None
     """The target that was checked, if the check ran for a single target."""
     gpu: str | None = None
-    """The processor that the check ran on. Generic code can work on one and fail on another."""
+    """The GPU model that the check ran on. Generic code can work on one and fail on another."""
     decisive: bool = False
-    """The result is evidence about the build itself, whatever machine it came from.
+    """Whether the result is evidence about the build itself, whatever machine it came from.
 
-    A decisive failure withdraws the build, and a later decisive pass restores it.
+    A decisive failure stops the build's index from offering it, until a later decisive pass.
     """
     transient: bool = False
-    """A problem with the machine stopped the check, so the next build retries it."""
+    """Whether a temporary problem with the machine stopped the check, so that it is retried."""
     missing_module: str | None = None
     """The Python module that was missing. The check is retried once that is installed."""
 
     @property
     def withdraws(self) -> bool:
-        """Whether this is a failure with positive evidence against the build.
+        """Whether this failure proves the build broken, so that its index must stop offering it.
 
-        Any other failure fails the run and holds a new release, but does not affect a live build.
+        Any other failure fails the command and blocks a new release, but not a released build.
         """
         return self.status == "failed" and self.decisive
 
@@ -68,7 +68,10 @@ def has_failed(name: str, checks: Iterable[Check]) -> bool:
 
 
 def gpu_status(checks: Sequence[Check]) -> Status:
-    """Summarize one target's GPU results. This is `not-run` unless the probe passed."""
+    """Return the overall status of the checks that ran an artifact on a GPU, for one target.
+
+    This is `not-run` unless `gpu-probe`, the self-test of the GPU, passed.
+    """
     if not any(check.name == PROBE and check.status == "passed" for check in checks):
         return "not-run"
     relevant = [check for check in checks if check.target and check.name not in (PROBE, GEMM)]

@@ -1,4 +1,4 @@
-"""The state of one artifact's verification, and the stages that need no GPU."""
+"""Run the checks that need no GPU on one artifact, and collect their results."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -45,7 +45,7 @@ class CheckRun:
         return self.artifact.targets_for(self.requested_gpus)
 
     def connect(self, runner: Sequence[str] = ()) -> AbstractContextManager[Machine]:
-        """Start the agent that runs programs, locally or through `runner`."""
+        """Connect to the machine that runs the checks' programs: this one, or `runner`'s node."""
         python = self.environment.python.executable
         return connect(python, self.temp_dir, seconds=self.options.timeout, runner=runner)
 

@@ -1,7 +1,8 @@
 """Run a recipe's own check: a script that imports the artifact, or a program in the artifact.
 
-A failure is decisive only if the check reports a wrong answer: a script calls `sys.exit` or fails
-an assertion, or the output contains a different value than the recipe expects.
+A failure is blamed on the build (`Check.decisive`) only if the check reports a wrong answer: a
+script calls `sys.exit` or fails an assertion, or the output contains a different value than the
+recipe expects.
 """
 
 import re
@@ -126,7 +127,10 @@ def judge_own_check(script: CheckScript, ran: CheckProcessResult) -> Check:
 
 
 def _apply_torch_control(failure: Check, control: CheckProcessResult) -> Check:
-    """Reinterpret a failure, given whether torch can use the GPU without the artifact."""
+    """Return a script's `failure`, downgraded if torch cannot use the GPU even by itself.
+
+    `control` is the result of running a trivial torch program without the artifact.
+    """
     if control.status == "passed":
         return failure
     reason = f"torch itself cannot use the GPU: {control.detail}"

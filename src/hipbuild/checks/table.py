@@ -1,7 +1,8 @@
-"""The built-in checks, in the order in which they run. Each is a function and a row here.
+"""The table of built-in checks, in the order in which they run.
 
-A check returns None if it has nothing to report. The list that contains its row determines its
-input. Its docstring is its entry in the manual.
+Each row names a check function, which returns None if it has nothing to report. The list that
+contains the row determines the function's input. The function's docstring is its entry in the
+manual.
 """
 
 from collections.abc import Callable
@@ -51,7 +52,7 @@ class CheckRow(Generic[Input]):
     on_failure: _Consequence
     hint: str
     applies: Callable[[OpenArtifact], object] = lambda _artifact: True
-    """If this returns false, the check is omitted instead of being listed as `not-run`."""
+    """Whether the check applies to an artifact. If not, it is omitted rather than `not-run`."""
 
 
 _IMPORT_HINT = (
@@ -196,6 +197,6 @@ BUILT_IN_SUFFIX = " (built-in)"
 
 
 def row_of(check: Check) -> CheckRow[Any] | None:
-    """Return the table row for a result, or None if the result is from a recipe's own check."""
+    """Look up a check in the table of built-in checks. Return None for a recipe's own check."""
     name = check.name.removesuffix(BUILT_IN_SUFFIX)
     return next((row for row in CHECKS if row.name == name), None)

@@ -27,7 +27,7 @@ class Wheel:
     tags: frozenset[Tag] = frozenset()
     requirements: tuple[Requirement, ...] = ()
     identity_problems: tuple[str, ...] = ()
-    """Problems with the name, version or tags. Installers reject or keep reinstalling it."""
+    """Problems with the name, version or tags, which make installers reject or reinstall it."""
     record_problems: tuple[str, ...] = ()
 
     def is_compatible_with(self, python: Interpreter) -> bool:

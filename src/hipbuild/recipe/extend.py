@@ -14,7 +14,7 @@ _STEPS = ("cmake", "make", "wheel")
 
 
 def extended(base: Recipe, locate: Callable[[str], Path], child: dict[str, Any]) -> dict[str, Any]:
-    """Return the TOML table `child` merged onto the recipe that it extends.
+    """Return a recipe's TOML table, `child`, merged onto the recipe that it extends, `base`.
 
     `locate` turns a relative path in the base recipe into an absolute path.
     """
@@ -63,7 +63,7 @@ def including(part: RecipePart, child: dict[str, Any]) -> dict[str, Any]:
 
 
 def _merge(base: Any, child: Any, key_path: tuple[str, ...]) -> Any:
-    """Merge tables and lists, concatenate `*FLAGS` strings, and replace other values."""
+    """Merge two TOML values: combine tables and lists, join `*FLAGS` strings, replace the rest."""
     if isinstance(base, dict) and isinstance(child, dict):
         return base | {key: _merge(base.get(key), child[key], (*key_path, key)) for key in child}
     if key_path[-1].endswith("FLAGS") and all(

@@ -165,11 +165,11 @@ def _known_sources(recipe: Recipe) -> list[Source]:
 
 
 def _with_version(file: RecipeFile, argument: str, specifier: str) -> RecipeFile:
-    """Return the recipe with the requested version as its only source.
+    """Return a copy of a recipe whose only source is the version that matches `specifier`.
 
-    A version that the recipe lists keeps its pinned source. Any other is taken from the package
-    index, but only if the recipe builds sdists or the user wrote `pypi:`. Otherwise a private
-    project's recipe could build whatever a stranger has published under the same name.
+    A version that the recipe lists keeps its pinned source. Any other version is taken from the
+    package index, but only if the recipe builds sdists or the user wrote `pypi:`. Otherwise a
+    private project's recipe could build whatever a stranger has published under the same name.
     """
     recipe, is_from_index = file.recipe, argument.startswith("pypi:")
     source = _listed_source(recipe, specifier)

@@ -259,7 +259,7 @@ class Recipe(Table, frozen=True, kw_only=True):
 
     @property
     def conditions(self) -> list[Condition]:
-        """Every `when` in the recipe."""
+        """All the `when` conditions in the recipe."""
         lists = (self.patch, self.override, self.check, self.refuse, self.fetch.values())
         return [entry.when for entries in lists for entry in entries]
 

@@ -161,7 +161,7 @@ def members_of(summaries: Mapping[str, Summary]) -> dict[str, list[str]]:
 
 
 def apply(wheelhouse: LocalWheelhouse, changes: Changes) -> None:
-    """Write and remove files. The caller must have filtered the changes through `permitted`."""
+    """Write and remove the files in `changes`, which must have been filtered by `permitted`."""
     for path, content in changes.items():
         if content is None:
             path.unlink(missing_ok=True)

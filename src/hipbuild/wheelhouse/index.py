@@ -134,7 +134,7 @@ def command_on(wheelhouse: LocalWheelhouse, *arguments: str) -> str:
 def withdrawn_error(
     wheelhouse: LocalWheelhouse, manifest: Manifest, reasons: dict[str, str]
 ) -> CheckError:
-    """Return the error for a withdrawn file. `reasons` maps each index to its reason."""
+    """Return the error for a file that a failed check withdrew. `reasons` is keyed by index."""
     return CheckError(
         "withdrawn",
         f"{manifest.file} is withdrawn from {', '.join(reasons)}",

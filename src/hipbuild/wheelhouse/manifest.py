@@ -43,7 +43,7 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     targets: tuple[_TargetId, ...]
     torch: str | None
-    """The torch version built against, or its HIP version if the recipe needs no more of torch."""
+    """The torch version built against, or torch's HIP version if the recipe uses only that."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

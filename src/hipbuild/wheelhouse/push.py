@@ -187,7 +187,7 @@ def merge(
 def _with_recalls_of(source: Project, destination: Project) -> Project:
     """Return `destination` with the yanks and rollbacks of `source` added.
 
-    One that was pushed earlier, and has since been undone in `source`, is undone too.
+    A yank or rollback that was pushed earlier, and then undone in `source`, is undone too.
     """
     recalls = {recall.id: recall for recall in destination.recalls}
     for ours in source.recalls:

@@ -67,7 +67,7 @@ def hold(project: Project, file: str, indexes: Sequence[str], reason: str) -> Pr
 
 
 def apply_checks(project: Project, file: str, checks: Sequence[Check]) -> Project:
-    """Withdraw `file` from each index for whose GPU target `checks` prove it broken.
+    """Withdraw `file` from each index whose GPU target has a conclusive failure in `checks`.
 
     List the file in its other indexes, which undoes any earlier withdrawal.
     """

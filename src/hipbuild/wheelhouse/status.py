@@ -86,7 +86,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     entries: dict[IndexName, Entry] = {}
 
     def entry(self, index: str) -> Entry:
-        """Return the file's entry for `index`, or a default entry."""
+        """Return the file's promotion and build matrix state in `index`, with defaults if unset."""
         return self.entries.get(index) or Entry()
 
     def obstacle(self, index: str) -> tuple[State, str] | None:
@@ -175,7 +175,7 @@ def index_for(rocm: str | None, target: Target, torch: str | None = None) -> str
 
 
 def indexes_for(manifest: Manifest, targets: Iterable[Target]) -> list[str]:
-    """Return the index in which a build belongs, for each of these targets."""
+    """Return the name of the index that an artifact belongs in, for each of these GPU targets."""
     return [index_for(manifest.rocm, target, manifest.pinned_torch) for target in targets]
 
 
@@ -185,7 +185,7 @@ def torch_of(index: str) -> str | None:
 
 
 def target_of(index: str) -> Target:
-    """Return the target that an index is for."""
+    """Return the GPU target in an index name, such as gfx90a for rocm7.2/gfx90a."""
     return Target.from_directory_name(index.partition("/")[2])
 
 

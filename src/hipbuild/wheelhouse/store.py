@@ -112,7 +112,8 @@ class LocalWheelhouse:
     def locked(self) -> Iterator[bool]:
         """Lock the wheelhouse for changes to .listing files and index pages.
 
-        Yield whether the lock was acquired, since some file systems do not support locks.
+        Yield whether the lock excludes all other writers, which some cluster file systems cannot
+        ensure.
         """
         with files.locked(self.root / ".lock", f"the wheelhouse {self.root}") as has_lock:
             self._share(self.root / ".lock", writable=True)

@@ -70,9 +70,11 @@ def transact(
     only: Collection[str] | None = None,
     dry_run: bool = False,
 ) -> Update:
-    """Apply `change` to a project, and write the result. `only` is as for `read_project`.
+    """Read the project `name`, apply the function `change` to it, and save the result atomically.
 
-    `change` is called first without the lock, which is taken only if there is something to write.
+    `only` names the files whose records must be read, instead of taken from the project's catalog.
+    `change` is called first without the wheelhouse's lock, and again with the lock if there is
+    something to write.
     """
 
     def decide(only: Collection[str] | None) -> Update:

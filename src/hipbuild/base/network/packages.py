@@ -141,7 +141,10 @@ class PackageFinder:
         return self._resolve(requirement, python, *flags)
 
     def _release_with_hash(self, requirement: Requirement, sha256: str) -> Release:
-        """Return the release whose sdist has this hash in any index, or else the newest sdist's."""
+        """Search all indexes for the release whose sdist has the hash `sha256`.
+
+        If there is none, return the newest release that has an sdist.
+        """
         anywhere = replace(self, indexes=replace(self.indexes, merged=True))
         flags = ("--no-binary=:all:", anywhere._strategy)
         newest = release = anywhere._resolve(requirement, _ANY_PYTHON, *flags)

@@ -70,7 +70,8 @@ def compiler_cache_in(configured: Path) -> Path:
 def private_path(cache: Path) -> Path:
     """Return the path of this user's private directory in the cache, which may not exist yet.
 
-    The first user gets `private`, so that a copy of the cache works under another user ID.
+    The cache's first user gets `private/`, so that a copy of the cache works under another user ID.
+    Later users get `private-UID/`.
     """
     first = cache / "private"
     for path in sorted(cache.glob("private*")):
@@ -172,7 +173,7 @@ def _is_own(path: Path) -> bool:
 
 
 def home_toolchain_dir() -> Path:
-    """Return the default directory for managed toolchains."""
+    """Return the directory for ROCm toolchains in the user's data directory (~/.local/share)."""
     return platformdirs.user_data_path("hipbuild") / TOOLCHAINS
 
 

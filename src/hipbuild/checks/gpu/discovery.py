@@ -1,4 +1,4 @@
-"""List a machine's GPUs, and choose the target to test on each."""
+"""List a machine's GPUs, and choose which of an artifact's GPU targets to test on each."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
-    """A GPU, as the probe describes it."""
+    """A GPU's properties, as reported by hipbuild's GPU test program, `hip_probe`."""
 
     index: int
     name: str
@@ -36,7 +36,7 @@ class GpuAssignment:
 
     index: int
     gpu: Target
-    """The GPU's architecture as the runtime reports it, after any override."""
+    """The GPU's architecture as HIP reports it, after any HSA_OVERRIDE_GFX_VERSION."""
     target: Target
     override: str | None
     """The value of HSA_OVERRIDE_GFX_VERSION, if one is used."""
@@ -44,8 +44,8 @@ class GpuAssignment:
     def variables(self, machine: Machine) -> dict[str, str]:
         """Return the environment variables that hide every other GPU, so that this one is GPU 0.
 
-        HIP stops loading a bundle at the first GPU that it has no code for, which is often an
-        integrated GPU.
+        HIP stops loading a library's device code at the first GPU that it has no code for, which is
+        often an integrated GPU.
         """
         names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
         # If either variable is already set, `index` is a position in its list.
@@ -85,10 +85,10 @@ def hip_library_on(node: Machine, soname: str, runtime_paths: Sequence[str]) -> 
 def assign_targets(
     gpus: Sequence[Target], targets: Collection[Target], machine: Machine
 ) -> list[GpuAssignment]:
-    """Pair each GPU with the target that it would run, and omit GPUs that can run none.
+    """Pair each GPU with the one of `targets` that it would run. Omit GPUs that can run none.
 
-    A GPU with no code of its own falls back on SPIR-V, and then on its sibling's code with an
-    override. If `targets` is empty, every GPU is paired with its own processor.
+    A GPU with no code of its own falls back on SPIR-V, and then on a similar GPU's code with
+    HSA_OVERRIDE_GFX_VERSION. If `targets` is empty, every GPU is paired with its own architecture.
     """
     override = machine.variables.get(OVERRIDE_VARIABLE) or None
     assignments = []
@@ -105,7 +105,7 @@ def assign_targets(
 
 
 def printed(process: CheckProcessResult, json_type: type[T]) -> T | None:
-    """Return the first line of stdout that decodes as `json_type`, skipping the runtime's logs."""
+    """Decode the first line of a process's stdout that is valid JSON for `json_type`, if any."""
     for line in process.stdout.splitlines():
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(line, type=json_type)

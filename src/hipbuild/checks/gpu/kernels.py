@@ -1,7 +1,8 @@
 """The checks that run on a single GPU.
 
-The probe runs first, to show that the GPU itself works. A later failure is decisive only if it
-points to the build, and happens on every GPU of the same model that passed the probe.
+hipbuild's own test program, the probe, runs first to show that the GPU itself works. A later
+failure is blamed on the build only if the error points to its code, and it happens on every GPU of
+the same model that passed the probe.
 """
 
 import json
@@ -39,14 +40,14 @@ class GpuContext:
     """The input of a check that needs a GPU."""
 
     loading: Loading
-    """`loading.earlier` contains only the results from this GPU."""
+    """The artifact and the machine. Its `earlier` results are only those from this GPU."""
     probe: OpenArtifact
     runtime: Runtime
     assignment: GpuAssignment
     hip: tuple[int, int]
     """The HIP version of `runtime`."""
     found: list[Gpu]
-    """`check_probe` appends its description of the GPU to this list."""
+    """An output list, to which `check_probe` appends the properties of the GPU."""
 
     @property
     def obstacle(self) -> str | None:
@@ -64,7 +65,7 @@ class GpuContext:
         return not (self.assignment.override or has_failed(GEMM, self.loading.earlier))
 
     def run_probe(self, step: str, *arguments: Path) -> CheckProcessResult:
-        """Run one step of the probe on this GPU."""
+        """Run a subcommand of the GPU test program, such as "self-test" or "load", on this GPU."""
         machine = self.loading.machine
         command: list[str | Path] = [machine.python, "-m", "hip_probe", step, "0", *arguments]
         variables = self.assignment.variables(machine) | machine.python_path(self.probe.root)
@@ -122,7 +123,10 @@ def check_gpu_code(context: GpuContext) -> Check:
 def _is_evidence(
     load: CheckProcessResult, runtime: tuple[int, int], built_with: tuple[int, int] | None
 ) -> bool:
-    """Return whether the outcome of loading the code says something about the build."""
+    """Return whether the result of loading code on a GPU reflects the build, not the machine.
+
+    `runtime` and `built_with` are the HIP versions of the machine and of the build.
+    """
     if built_with and runtime[0] != built_with[0]:
         return False  # The build is not meant for this runtime.
     if load.status == "passed":

@@ -38,7 +38,7 @@ class GpuUnavailableError(Exception):
     """True if the machine or runner is broken; False if there is only no compatible GPU."""
 
     def results_for(self, artifact: OpenArtifact) -> list[Check]:
-        """Return a result for each check that would have run."""
+        """Return a result for each GPU check: `not-run`, or a failed probe if `is_failure`."""
         if not self.is_failure:
             return not_run_on_gpus(artifact, self.reason)
         _probe, *others = not_run_on_gpus(artifact, "the GPU could not be accessed")
@@ -57,7 +57,10 @@ class GpuNode:
     """`not-run` results for the targets that the machine has no GPU for."""
 
     def run_checks(self, runtime: Runtime, probe: OpenArtifact) -> tuple[list[Check], list[Gpu]]:
-        """Run the checks on every GPU. Return the results and the probe's description of each."""
+        """Run the GPU checks on every GPU, and return their results and each GPU's properties.
+
+        `probe` is the unpacked wheel of hipbuild's GPU test program.
+        """
         environment = replace(self.loading.environment, loads_under=runtime)
         loading = replace(self.loading, environment=environment)
         gpus: list[Gpu] = []
@@ -79,7 +82,7 @@ def not_run_on_gpus(artifact: OpenArtifact, reason: str) -> list[Check]:
 
 @contextmanager
 def connect_to_gpus(run: CheckRun) -> Iterator[GpuNode]:
-    """Connect to the GPUs of this machine, or of the runner's node if a runner is set.
+    """Yield the machine to run GPU checks on: this one, or the node that `--runner` reaches.
 
     Raises `GpuUnavailableError` if no GPU can be used.
     """
@@ -160,9 +163,10 @@ def _combine_results(results: Mapping[GpuAssignment, Sequence[Check]]) -> Iterat
 
 
 def _summarize(group: Mapping[GpuAssignment, Check]) -> Check:
-    """Merge the results of one check on GPUs of the same model into the worst of them.
+    """Merge the results of one check on GPUs of the same model, keeping the worst status.
 
-    The merged result is decisive only if every GPU that ran the check agrees.
+    The merged result counts as evidence about the build (`decisive`) only if every GPU that ran the
+    check agrees.
     """
     checks = list(group.values())
     completed = [check for check in checks if check.status != "not-run"]

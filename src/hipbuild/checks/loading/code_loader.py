@@ -30,7 +30,7 @@ _ZSTD = 1
 
 @dataclass(frozen=True)
 class BundleToLoad:
-    """The location of a bundle in a file, and the kernels that it must contain."""
+    """The location of a clang offload bundle in a file, and the kernels that it must contain."""
 
     file: str
     offset: int
@@ -40,7 +40,7 @@ class BundleToLoad:
 
 @dataclass(frozen=True)
 class LoadResult:
-    """The result of loading a list of bundles."""
+    """The result of loading offload bundles of device code on a virtual GPU."""
 
     process: CheckProcessResult
     hip: tuple[int, int] | None
@@ -61,7 +61,7 @@ class LoadResult:
 
 @dataclass(frozen=True)
 class CodeLoader:
-    """A HIP runtime, and the driver library that provides its virtual GPUs."""
+    """Loads device code with a real HIP runtime, on GPUs that the `driver` library simulates."""
 
     machine: Machine
     runtime: Runtime
@@ -92,11 +92,17 @@ class CodeLoader:
         return LoadResult(ran, None, bundles[int(started[-1])].file if started else None)
 
     def load_sample(self, gpu: Target, code: Target, *, is_valid: bool = True) -> LoadResult:
-        """Load a built-in sample code object, to test that the runtime's results are reliable."""
+        """Load a tiny built-in code object for the target `code` on a virtual `gpu`.
+
+        This tests the runtime itself, which should reject the sample if `is_valid` is False.
+        """
         return self.load(gpu, [self._save_sample(sample_code(code, is_valid=is_valid))])
 
     def confuses_bundles(self) -> bool:
-        """Return whether a broken compressed bundle loads only because a valid one did before."""
+        """Return whether the runtime's cache mixes up different compressed offload bundles.
+
+        The symptom is that a broken bundle loads successfully after a valid one, but not by itself.
+        """
         gpu = Target("gfx90a")
         valid = self._save_sample(_compressed(sample_code(gpu, is_valid=True), gpu))
         broken = self._save_sample(_compressed(sample_code(gpu, is_valid=False), gpu))
@@ -112,7 +118,7 @@ class CodeLoader:
 
 
 def _compressed(code: bytes, target: Target) -> bytes:
-    """Return a code object as clang's bundle for one target, in compressed format 2."""
+    """Wrap a code object in a clang offload bundle, compressed in version 2 of that format."""
     entries = {"host-x86_64-unknown-linux-gnu-": 0, f"hipv4-amdgcn-amd-amdhsa--{target}": len(code)}
     table = MAGIC + struct.pack("<Q", len(entries))
     for name, size in entries.items():

@@ -29,7 +29,7 @@ _NO_RUNTIME = Runtime(title="", directories=(), is_users=False)
 
 @dataclass(frozen=True)
 class Loading:
-    """An artifact, the environment to check it against, and a machine to run programs on."""
+    """The input of a check that loads an artifact: the Python, ROCm and machine to load it with."""
 
     artifact: OpenArtifact
     environment: RuntimeEnvironment
@@ -50,10 +50,10 @@ class Loading:
     def run_script(
         self, name: str, arguments: Sequence[str | Path], variables: Mapping[str, str]
     ) -> CheckProcessResult:
-        """Run a script from `remote/`, and separate HIP's log from its stderr.
+        """Run a script from `checks/remote/`, removing HIP's log lines from the result's stderr.
 
-        If the runtime is the user's own, the script gets no additional library paths. It must find
-        ROCm in the same way as the user's programs.
+        If the ROCm runtime is the user's own, the script gets no additional library paths. It must
+        find ROCm in the same way as the user's programs.
         """
         if self.finds_rocm_unaided:
             self._link_torch_packages()
@@ -66,7 +66,10 @@ class Loading:
 
     @property
     def finds_rocm_unaided(self) -> bool:
-        """Whether programs find ROCm by themselves or through torch, as they will for the user."""
+        """Whether test programs must find ROCm without extra library paths, as the user's do.
+
+        This is False when the artifact is loaded with the libraries of a build toolchain.
+        """
         runtime = self.environment.loads_under
         return not (runtime and runtime.toolchain)
 
@@ -87,14 +90,14 @@ class Loading:
 
     @property
     def under(self) -> str:
-        """A suffix for a result's detail that says which ROCm the artifact was loaded with."""
+        """Text such as ", under ROCm 7.2", for a result to say which ROCm loaded the artifact."""
         runtime = self.environment.loads_under
         if runtime and not runtime.is_users:
             return f", under {runtime}, as a fallback for the user's ROCm"
         return f", under {runtime}" if runtime else ""
 
     def launch(self) -> tuple[list[str], dict[str, str]]:
-        """Return the loader command and variables that expose ROCm's and torch's libraries."""
+        """Return a command prefix and environment that let a program find ROCm and torch."""
         torch, needs = self.environment.python.torch, self.artifact.needs
         torch_directories = torch.rocm_dirs if torch and needs.of("torch") else ()
         runtime = self.environment.loads_under or _NO_RUNTIME

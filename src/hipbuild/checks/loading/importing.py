@@ -34,7 +34,7 @@ class _Progress(msgspec.Struct):
     done: bool = False
     error: str = ""
     messages: str = ""
-    """The messages of the exception and of its causes."""
+    """The messages of the import's exception and of its causes."""
     is_code_error: bool = False
     """True for a NameError or SyntaxError, which the environment cannot have caused."""
     missing: list[str] = []
@@ -79,10 +79,11 @@ def _should_import(loading: Loading, module: Module) -> bool:
 
 
 def _import_problems(loading: Loading, names: list[str]) -> list[Check]:
-    """Import the modules, and return a result for each that fails, up to the first real failure.
+    """Import the modules `names`, and return a result for each that cannot be imported.
 
-    Modules share a process, for speed. A module that fails after others were imported is retried
-    first in a new process, because an earlier import may have caused the failure.
+    This stops at the first error that is the wheel's fault, or at a timeout or kill. Modules share
+    a process, for speed. A module that fails after others were imported is retried in a new
+    process, because an earlier import may have caused the failure.
     """
     problems: list[Check] = []
     while names:

@@ -17,7 +17,7 @@ _HOST_SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d|ABI_DT_RELR)")
 
 @dataclass
 class LoaderFindings:
-    """The libraries and symbols that the loader cannot resolve, grouped by cause."""
+    """The libraries and symbols that the dynamic loader cannot resolve, grouped by cause."""
 
     root: Path
     own: list[str] = field(default_factory=list)
@@ -27,17 +27,17 @@ class LoaderFindings:
     absent: list[str] = field(default_factory=list)
     """Missing requirements that the user provides, such as torch. Other checks cover these."""
     interrupted: Check | None = None
-    """The result, if the loader was stopped before it could finish."""
+    """The `not-run` result to report, if the dynamic loader timed out or was killed."""
 
     def add(self, file: str, problem: str) -> None:
-        """Record a problem with the file `culprit`."""
+        """Record a problem with `file`, which is in the artifact or is one of its dependencies."""
         if Path(file).is_relative_to(self.root):
             self.own.append(f"{os.path.relpath(file, self.root)} {problem}")
         else:
             self.indirect.append(f"{Path(file).name} {problem}")
 
     def add_version(self, file: str, version: str) -> None:
-        """Record that the file `culprit` needs a symbol version that is missing."""
+        """Record that `file` needs a symbol version that is missing, such as GLIBC_2.38."""
         if _HOST_SYMBOL_VERSION.match(version) and Path(file).is_relative_to(self.root):
             self.absent.append(f"{Path(file).name} requires {version}")
         else:
@@ -66,7 +66,10 @@ def check_libraries(loading: Loading) -> Check:
 
 
 def trace_libraries(loading: Loading) -> LoaderFindings | None:
-    """Resolve each file with the loader, without running it. Return None if there is no loader."""
+    """Find the artifact's unresolved libraries and symbols, as `ldd -r` does.
+
+    Return None if the Python is statically linked, and so names no dynamic loader to use.
+    """
     python = read_linkage(loading.machine.python)
     if not (python and python.interpreter):
         return None

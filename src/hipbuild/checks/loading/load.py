@@ -38,7 +38,10 @@ def check_load(loading: Loading) -> Check:
 
 
 def _only_after_torch(loading: Loading, alone: Check) -> Check:
-    """Return the result for an artifact that loads only if the user imports torch first."""
+    """Return the `load` result for an artifact that loads only if the user imports torch first.
+
+    `alone` is the failed result of loading it before torch.
+    """
     if _TWO_RUNTIMES in alone.detail:
         reason = "it loads this machine's ROCm, and a later `import torch` loads a second one"
     elif loading.artifact.needs.of("torch"):
@@ -53,7 +56,10 @@ def _only_after_torch(loading: Loading, alone: Check) -> Check:
 
 
 def _load(loading: Loading, steps: Sequence[str]) -> Check:
-    """Load libraries in order in one process. The step "torch" imports torch instead."""
+    """Run the `load` check by loading the libraries in `steps`, in order, in one process.
+
+    The step "torch" runs `import torch` instead.
+    """
     root, under = loading.artifact.root, loading.under
     paths = {step if step == _TORCH else str(root / step): step for step in steps}
     ran = loading.run_script("load_libraries.py", list(paths), {})

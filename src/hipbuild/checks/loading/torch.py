@@ -25,7 +25,7 @@ class _LibraryChoice(NamedTuple):
     selected: list[str]
     """The files that the package would load, after any fallback to another minor version."""
     candidates: set[str]
-    """The files for all HIP versions."""
+    """The library's files for all HIP versions."""
 
 
 def check_torch(loading: Loading) -> Check | None:
@@ -94,7 +94,10 @@ def unselected_libraries(artifact: OpenArtifact, torch: Torch | None) -> frozens
 
 
 def _library_choices(artifact: OpenArtifact, torch: Torch) -> Iterator[_LibraryChoice]:
-    """Yield a choice for each pattern in `verify.device-code` that depends on torch."""
+    """Yield which file the package would load with `torch`, for each HIP-specific library.
+
+    These libraries are the patterns in `verify.device-code` that contain `{runtime-hip}`.
+    """
     if not (artifact.verify_table and torch.hip):
         return
     major, minor = torch.hip

@@ -40,14 +40,17 @@ class UserRuntime:
     title: str
     hip: formats.HipVersion | None
     libraries: Runtime | None
-    """None if only its version is known, as with a torch that is not installed yet."""
+    """The runtime's files, or None if only its version is known, as for an uninstalled torch."""
     options: CheckOptions
 
     @classmethod
     def of(
         cls, runtime: Runtime, options: CheckOptions, torch: Torch | None = None
     ) -> "UserRuntime":
-        """Describe a runtime on disk. torch's copy of HIP has no version in its file name."""
+        """Create a `UserRuntime` for an installed `runtime`.
+
+        The HIP version comes from the library's file name, or from `torch` if the name has none.
+        """
         library = runtime.hip_library
         match = _VERSION_IN_NAME.search(library.resolve().name) if library else None
         if match:
@@ -61,7 +64,11 @@ class UserRuntime:
         return artifact.for_hip(self.libraries.hip_major if self.libraries else None, None)
 
     def incompatibility(self, needs: Needs, used: Collection[Target]) -> str | None:
-        """Return why the runtime cannot load such code for the `used` targets, or None."""
+        """Return why this runtime cannot load an artifact's device code format, or None if it can.
+
+        `needs` are the artifact's requirements, and `used` are the GPU targets that would be
+        loaded.
+        """
         if self.hip and needs.hip_majors and self.hip[0] not in needs.hip_majors:
             return None  # Code for another major version never reaches this runtime.
         present = set(needs.code_formats or ())
@@ -79,14 +86,15 @@ class UserRuntime:
         return None
 
     def may_reject(self) -> bool:
-        """Return whether this runtime rejects any code that current runtimes load."""
+        """Return whether this runtime fails on any device code format that recent ones load."""
         return bool(self.hip and formats.is_old(self.hip)) or self.confuses_bundles()
 
     def confuses_bundles(self) -> bool:
-        """Return whether the runtime can load one compressed bundle's code in place of another's.
+        """Return whether the runtime has a bug that mixes up compressed offload bundles.
 
-        Some builds of comgr cache all compressed bundles for a target under the same key. The
-        version does not identify those builds, so each runtime is tested once, on a virtual GPU.
+        Some builds of comgr cache all compressed bundles for a target under the same key, and so
+        load the wrong code. The version does not identify those builds, so each runtime is tested
+        once, on a virtual GPU.
         """
         runtime, options = self.libraries, self.options
         if not runtime or runtime.private_loader:
@@ -119,7 +127,11 @@ def _try_two_bundles(runtime: Runtime, options: CheckOptions) -> bool:
 def user_runtimes(
     installed: Torch | None, wanted: TorchHip | None, options: CheckOptions
 ) -> list[UserRuntime]:
-    """Return the runtimes of the `wanted` torch and of this machine, in order of precedence."""
+    """Return the HIP runtimes that may load an artifact on this machine, most likely first.
+
+    `wanted` describes the torch that the artifact is for, if any, and `installed` is the torch that
+    is present now. The machine's own ROCm is included too.
+    """
     machine = machine_runtime(options.runtime_paths)
     runtimes = [UserRuntime.of(machine, options)] if machine else []
     if not wanted:
@@ -135,7 +147,7 @@ def user_runtimes(
 
 
 def user_runtime(settings: Settings) -> UserRuntime | None:
-    """Return the runtime that the configured Python would use, or the machine's if it has none."""
+    """Return the HIP runtime of the configured Python's torch, or else the machine's, or None."""
     torch = hip = None
     try:
         python = find_interpreter(settings.python, settings.project_dir)

@@ -52,7 +52,7 @@ class _VirtualGpuCheck:
     loading: Loading
     loader: CodeLoader
     hip: tuple[int, int] | None = None
-    """The runtime's HIP version. Set once the runtime has rejected the broken sample."""
+    """The runtime's HIP version, or None until the runtime has passed its self-test."""
     loaded: list[str] = field(default_factory=list)
     found: set[tuple[str, str]] = field(default_factory=set)
     """The file and name of each kernel that the runtime found, for any target."""
@@ -72,9 +72,11 @@ class _VirtualGpuCheck:
         return Check(_NAME, status, format_list(details, "; "), transient=is_transient)
 
     def _describe_kernels(self) -> str:
-        """Count the kernels as the `kernels` check does: once per file, whatever the targets.
+        """Return text such as "3 kernels" for the kernels that the runtime found.
 
-        Optional kernels, and those in code that a program loads by itself, are counted separately.
+        A kernel counts once per file, however many targets it has, as in the `kernels` check.
+        Optional kernels, and kernels in code that a program loads by itself, are counted
+        separately.
         """
         artifact = self.loading.artifact
         required = self.found & {
@@ -110,9 +112,9 @@ class _VirtualGpuCheck:
         return None
 
     def _reliable_gpu(self, code: Target) -> Target | Check:
-        """Return a virtual GPU for `code`, or a `not-run` result if none is reliable.
+        """Return a virtual GPU on which to test the target `code`, or else a `not-run` result.
 
-        The runtime must load a valid sample on that GPU, and reject a broken one.
+        To be trusted, the runtime must load a valid sample on that GPU, and reject a broken sample.
         """
         runtime = self.loader.runtime
         if not is_listed(code.processor):
@@ -130,7 +132,10 @@ class _VirtualGpuCheck:
         return gpu
 
     def _batches_for(self, gpu: Target) -> Iterator[list[BundleToLoad]]:
-        """Yield the bundles for each process. Standalone files, often thousands, share one."""
+        """Yield the artifact's offload bundles for `gpu`, in groups to load in one process each.
+
+        Each binary is a group. Standalone code files, of which there may be thousands, share one.
+        """
         artifact = self.loading.artifact
         loose: list[BundleToLoad] = []
         for binary in artifact.in_use:
@@ -159,7 +164,10 @@ class _VirtualGpuCheck:
 
 
 def _gpus_for(code: Target, available: Collection[Target]) -> list[Target]:
-    """Return the GPUs that can run `code`, starting with those on which the runtime selects it."""
+    """Return the GPUs that can run the target `code`.
+
+    The GPUs on which HIP would prefer `code` to the other `available` targets come first.
+    """
     gpus = [Target(processor, code.features) for processor in members_of(code)]
     return sorted(gpus, key=lambda gpu: code_for(gpu, available)[:1] != [code])
 

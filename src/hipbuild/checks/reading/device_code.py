@@ -51,7 +51,10 @@ def check_targets(reading: Reading) -> Check:
 
 
 def check_declared_code(binaries: Sequence[Binary], patterns: Sequence[str]) -> Check:
-    """Check that each pattern matches a file with device code. No patterns means no code."""
+    """Check that each glob in `patterns` matches a binary with device code.
+
+    If `patterns` is empty, check instead that no binary has device code.
+    """
     with_code = [binary.name for binary in binaries if binary.has_device_code]
     if not patterns:
         problems = [f"{name} has device code, but the recipe declares none" for name in with_code]
@@ -114,7 +117,7 @@ def _wrong_targets(
 
 
 def _gaps_in_embedded_code(artifact: OpenArtifact, built_for: Sequence[Target]) -> Iterator[str]:
-    """Yield a problem if embedded or standalone code does not cover every target.
+    """Yield a message for embedded or standalone device code that misses a target in `built_for`.
 
     A program loads such code by itself, so additional targets do no harm.
     """

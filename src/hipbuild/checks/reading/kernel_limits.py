@@ -43,7 +43,7 @@ def _exceeded_limits(code: CodeObject) -> Iterator[tuple[str, Kernel]]:
 
 
 def _registers_for(kernel: Kernel, gpu: Processor) -> int:
-    """Return the vector registers available per wave, in the kernel's smallest workgroup."""
+    """Return how many vector registers a kernel may use on `gpu`, in its smallest workgroup."""
     lanes = kernel.wavefront_size or gpu.wavefront
     waves = math.ceil(math.prod(kernel.required_workgroup) / lanes)
     waves_per_simd = max(1, math.ceil(waves / _SIMDS_PER_WORKGROUP))

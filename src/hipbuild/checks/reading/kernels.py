@@ -58,9 +58,9 @@ def check_kernels(reading: Reading) -> Check:
 
 
 def _missing(path: Path, binary: Binary, host: HostKernels) -> dict[Target, set[str]]:
-    """Return, for each target, the registered names that the device code does not define.
+    """Map each GPU target to the kernels and variables that `host` registers but has no code for.
 
-    The runtime looks a name up only in the bundle that it was registered with. If that bundle is
+    HIP looks a name up only in the offload bundle that it was registered with. If that bundle is
     unknown (`host.unplaced`), as many bundles must define the name as there are registrations.
     """
     missing: dict[Target, set[str]] = defaultdict(set)
@@ -77,7 +77,7 @@ def _missing(path: Path, binary: Binary, host: HostKernels) -> dict[Target, set[
 
 
 def _names_in(path: Path, bundle: Bundle, host: HostKernels) -> dict[Target, set[str]]:
-    """Return, for each target, the bundle's kernels and the host's variables that it defines."""
+    """Map each GPU target to the kernels and `host.variables` that an offload bundle defines."""
     names = {code.target: {kernel.name for kernel in code.kernels} for code in bundle.code_objects}
     if host.variables & host.placed.get(bundle.offset, set()).union(host.unplaced):
         for target, symbols in exported_symbols(path, bundle).items():

@@ -28,7 +28,10 @@ def check_runpath(reading: Reading) -> Check:
 def check_search_paths(
     binaries: Sequence[Binary], runtime_paths: Collection[str], *, allow_usual: bool = False
 ) -> Check:
-    """Check each file's search path. `allow_usual` permits standard ROCm and system directories."""
+    """Check that each binary's RUNPATH or RPATH contains only `$ORIGIN` and `runtime_paths`.
+
+    `allow_usual` also permits the standard ROCm and system directories.
+    """
     linked = {binary.name: binary.linkage for binary in binaries if binary.linkage}
     if not linked:
         return Check("runpath", "not-run", "no dynamically linked files")

@@ -38,7 +38,7 @@ def _tail(output: IO[bytes]) -> str:
 
 
 def _run(request: "dict[str, Any]", stdout: IO[bytes], stderr: IO[bytes]) -> "int | None":
-    """Return the exit status, or None on a timeout."""
+    """Run a requested command, and return its exit status, or None on a timeout."""
     variables = {**os.environ, **request["variables"]}
     child = subprocess.Popen(
         request["command"],

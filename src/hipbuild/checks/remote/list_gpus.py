@@ -1,4 +1,4 @@
-"""Print a HIP runtime's version and its GPUs' targets. Unlike the probe, this needs no build."""
+"""Print a HIP library's version and the targets of its GPUs, using ctypes so nothing is built."""
 
 import ctypes
 import json

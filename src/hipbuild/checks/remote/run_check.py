@@ -1,4 +1,4 @@
-"""Run a recipe's check script, and print a marker if it fails deliberately.
+"""Run a recipe's check script, and print `MARKER` if it fails by `sys.exit` or an assertion.
 
 The arguments are the script and its own arguments. Python exits with 1 both for `sys.exit(1)` and
 for an uncaught exception, so the exit status cannot distinguish a wrong answer from an error.
