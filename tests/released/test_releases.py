@@ -17,6 +17,7 @@ from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/hipbuild.lock"))
+PUSHED = [release for release in RELEASES if (release / "staging").exists()]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name, autouse=True)
@@ -68,6 +69,12 @@ def test_a_push_keeps_every_state(hipbuild):
         for wheelhouse in ("wheelhouse", "production")
     )
     assert {row for row in here if row[1] == "current"} <= there <= here
+
+
+@pytest.mark.parametrize("release", PUSHED, ids=lambda path: path.name, indirect=True)
+def test_an_old_push_is_not_repeated(hipbuild):
+    pushed = hipbuild.ok("index", "push", "wheelhouse", "--wheelhouse", "staging")
+    assert (pushed["files"], pushed["changes"]) == ([], [])
 
 
 def test_old_artifacts_verify_and_install(hipbuild, rocm, tmp_path, artifacts):

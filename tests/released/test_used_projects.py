@@ -26,11 +26,13 @@ def flags_for(file):
     return "--project", project
 
 
-def test_remove_restores_the_original_file(hipbuild, edited):
+def test_remove_restores_the_original_file(hipbuild, edited, request):
     hipbuild.ok("use", "--remove", *flags_for(edited))
-    # 0.2.0 did not record whether the user had set these two settings, so they must be kept.
-    unrecorded = '\n[tool.uv]\npython-downloads = "never"\nrequired-version = ">=0.9.8"\n'
-    assert edited.read_text().removesuffix(unrecorded) == Path(f"{edited}.before").read_text()
+    expected = Path(f"{edited}.before").read_text()
+    if request.node.callspec.id == "0.2.0-site-torch":
+        # 0.2.0 did not record whether the user had set these two settings, so they must be kept.
+        expected += '\n[tool.uv]\npython-downloads = "never"\nrequired-version = ">=0.9.8"\n'
+    assert edited.read_text() == expected
 
 
 def test_check_reports_a_wheel_that_is_yanked_later(hipbuild, edited, site_module):
