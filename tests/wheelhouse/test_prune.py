@@ -113,6 +113,12 @@ def test_the_prompt_deletes_only_on_confirmation(four_versions, wheelhouse, answ
     os.close(terminal)
 
 
+def test_nothing_is_deleted_if_stdin_is_closed(hipbuild, four_versions, wheelhouse, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert not hipbuild.ok("index", "prune", "--keep=1")["deleted"]
+    assert len(stored(wheelhouse)) == 4
+
+
 def test_each_index_and_python_keeps_its_own_current_build(hipbuild, four_versions, wheelhouse):
     add_all(hipbuild, "tiny-1.1+a", arch="gfx942")
     add_all(hipbuild, "tiny-0.9+a", tag="cp310-none-any")

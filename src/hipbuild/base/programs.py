@@ -57,10 +57,11 @@ def program_identity(program: str | None, value_cache: ValueCache | None) -> str
 
 
 def script_identity(path: Path, callers: tuple[Path, ...] = ()) -> str | None:
-    """Return a hash of a script and the scripts it refers to, or None if `path` is not a script.
+    """Hash an executable `#!` script, such as a compiler wrapper. Return None for other files.
 
-    Directory names are left out of the hash, so moving the scripts does not change it. `callers`
-    are the scripts already being hashed, which prevents infinite recursion.
+    The path of a program in the script's text is replaced by that program's own hash if it is a
+    script too, and otherwise by its file name. So moving the scripts does not change the hash.
+    `callers` are the scripts already being hashed, which prevents infinite recursion.
     """
     path = Path(os.path.realpath(path))
     if path in callers or not (os.access(path, os.R_OK | os.X_OK) and path.is_file()):

@@ -1,6 +1,5 @@
 """The `hipbuild index` commands that change what is published: promote, yank, prune and push."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import click
 from hipbuild.base.wording import format_size, pluralize
 from hipbuild.cli import completion, option
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import table
+from hipbuild.cli.text import confirm, table
 
 if TYPE_CHECKING:
     from hipbuild.wheelhouse.recall import Decision
@@ -139,11 +138,7 @@ def prune(
 
 
 def _confirm_deletion(old_builds: Sequence["StoredBuild"]) -> bool:
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
-    return click.confirm(
-        "\n".join([*_file_lines(old_builds), f"Delete {_count_and_size(old_builds)}?"]), err=True
-    )
+    return confirm("\n".join([*_file_lines(old_builds), f"Delete {_count_and_size(old_builds)}?"]))
 
 
 def _files_in(builds: Sequence["StoredBuild"]) -> list[dict[str, object]]:

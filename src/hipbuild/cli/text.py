@@ -117,3 +117,9 @@ def check_rows(checks: Iterable["Check"]) -> list[tuple[str, str]]:
         name = f"{check.name} ({check.target})" if check.target else check.name
         groups.setdefault((check.status, check.detail), []).append(name)
     return [(status, f"{', '.join(names)}: {detail}") for (status, detail), names in groups.items()]
+
+
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question. Without a terminal, the answer is no."""
+    is_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+    return is_terminal and click.confirm(question, err=True)

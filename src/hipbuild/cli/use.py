@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from hipbuild.base.errors import CheckError
 from hipbuild.cli import completion, option
 from hipbuild.cli.help import SectionedCommand
 from hipbuild.cli.outcome import Outcome, reports
-from hipbuild.cli.text import display_path, table
+from hipbuild.cli.text import confirm, display_path, table
 
 if TYPE_CHECKING:
     from hipbuild.base.settings.model import Settings
@@ -132,7 +131,7 @@ def use(
         torch_index=torch_index,
         site_torch=site_torch,
         dry_run=dry_run,
-        confirm_build=lambda question: not dry_run and (build or _confirm(question)),
+        confirm_build=lambda question: not dry_run and (build or confirm(question)),
     )
     outcome.document["used"] = used = driver.use(request, settings)
     outcome.lines += _summary(used, dry_run=dry_run)
@@ -165,10 +164,6 @@ def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settin
             outcome.lines.append(str(build))
     if not builds:
         outcome.lines.append("the project does not pin any build from a wheelhouse")
-
-
-def _confirm(question: str) -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty() and click.confirm(question, err=True)
 
 
 def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:

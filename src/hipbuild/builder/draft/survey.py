@@ -54,7 +54,10 @@ class Survey:
 
     @property
     def is_python_package(self) -> bool:
-        """Whether the project builds a wheel. Having a pyproject.toml is not enough."""
+        """Whether the project builds a wheel: it has a setup.py, a backend or a `[project]` table.
+
+        The exception is a native project whose pyproject.toml is only for its helper scripts.
+        """
         pyproject = self.python.pyproject
         backend = str(pyproject.get("build-system", ""))
         is_only_for_scripts = self.cmake.top and re.search("poetry|flit", backend)

@@ -61,7 +61,7 @@ class LocalExecutor(Executor):
         return fetch_one(self.job)
 
     def build(self) -> BuildResult:
-        """Build, check and publish the artifact, or reuse an existing one."""
+        """Build and check the artifact and add it to the wheelhouse, unless it is already there."""
         if result := reuse(self.job):
             return result
         from hipbuild.builder.build import build_one

@@ -41,7 +41,10 @@ class Shard:
         return not self.targets or any(target in self.targets for target in targets)
 
     def has_recipe(self, written: str, file: RecipeFile) -> bool:
-        """Return whether the shard includes the recipe `file`, given as `written` in the matrix."""
+        """Return whether the names on the command line select a recipe of the matrix.
+
+        A name can match the recipe's name, an alias, or `written`, which is the matrix's entry.
+        """
         known = [written, file.recipe.name, *file.recipe.aliases]
         return not self.names or any(_matches_any(name, known) for name in self.names)
 

@@ -51,9 +51,9 @@ def _installed_directory(name: str) -> str:
 def _origin_entries(name: str, linkage: Linkage, directories: Mapping[str, list[str]]) -> list[str]:
     """Return the $ORIGIN-relative RUNPATH entries that the file `name` needs.
 
-    These are its existing $ORIGIN entries, plus one for each library that it needs from the
-    artifact and would not find otherwise. `directories` maps a library's file name to the
-    directories that it is installed in.
+    These are its existing $ORIGIN entries, plus any that it needs to find the libraries in the same
+    wheel or archive. `linkage` has the file's DT_NEEDED and RUNPATH entries. `directories` maps a
+    library's file name to the directories that it is installed in.
     """
     origin = _installed_directory(name)
     entries = [entry for entry in linkage.search_path if _ORIGIN.match(entry)]

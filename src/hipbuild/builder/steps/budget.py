@@ -23,7 +23,10 @@ class Budget:
 
 @contextmanager
 def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
-    """Yield a `Budget` of `jobs` compilers, or by default as many as the CPUs and memory allow."""
+    """Yield a limit on the number of compilers that run at once, shared by all builds.
+
+    The limit is `jobs`. By default, it depends on the CPUs and on the memory that `recipes` need.
+    """
     # Any one recipe may use every slot, so size the pool for the one that needs the most memory.
     jobs = jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
     with tempfile.TemporaryDirectory(prefix="hipbuild-") as directory:

@@ -44,8 +44,8 @@ class GpuAssignment:
     def variables(self, machine: Machine) -> dict[str, str]:
         """Return the environment variables that hide every other GPU, so that this one is GPU 0.
 
-        HIP stops loading a library's device code at the first GPU that it has no code for, which is
-        often an integrated GPU.
+        Otherwise an earlier GPU that the library has no code for, often an integrated one, would
+        stop HIP from loading the code for this GPU.
         """
         names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
         # If either variable is already set, `index` is a position in its list.

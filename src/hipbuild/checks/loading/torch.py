@@ -81,7 +81,7 @@ def _hip_majors(artifact: OpenArtifact) -> set[int]:
 
 def _torch_requirements(artifact: OpenArtifact) -> list[Requirement]:
     requirements = artifact.wheel.requirements if artifact.wheel else ()
-    return [requirement for requirement in requirements if requirement.name == "torch"]
+    return [requirement for requirement in requirements if requirement.name.lower() == "torch"]
 
 
 def unselected_libraries(artifact: OpenArtifact, torch: Torch | None) -> frozenset[str]:

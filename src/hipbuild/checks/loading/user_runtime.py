@@ -58,7 +58,7 @@ class UserRuntime:
         return cls(str(runtime), torch.hip if torch else None, runtime, options)
 
     def select_libraries(self, artifact: "OpenArtifact") -> "OpenArtifact":
-        """Return the artifact without its libraries for other HIP versions."""
+        """Return a view of the artifact with only the libraries for this runtime's HIP version."""
         if self.hip:
             return artifact.for_hip(*self.hip)
         return artifact.for_hip(self.libraries.hip_major if self.libraries else None, None)

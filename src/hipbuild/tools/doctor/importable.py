@@ -18,7 +18,7 @@ def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> F
     environment = loading.environment
     wheel = loading.artifact.wheel
     runtime = environment.rocm or linked_runtime(environment.python.torch)
-    if wheel and any(requirement.name == "rocm" for requirement in wheel.requirements):
+    if wheel and any(requirement.name.lower() == "rocm" for requirement in wheel.requirements):
         runtime = environment.loads_under  # Such a package loads AMD's ROCm wheels by itself.
     found = trace_libraries(replace(loading, environment=replace(environment, loads_under=runtime)))
     problems = list(dict.fromkeys(found.absent or found.own or found.indirect)) if found else []

@@ -27,7 +27,7 @@ class Device:
 
     @property
     def effective(self) -> Target:
-        """The target whose code the runtime loads for this GPU."""
+        """The gfx architecture that the runtime sees, which HSA_OVERRIDE_GFX_VERSION can change."""
         return self.override_target or self.physical
 
     @property

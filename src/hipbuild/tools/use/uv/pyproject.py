@@ -76,7 +76,7 @@ class Pyproject:
 
     @classmethod
     def read(cls, path: Path) -> "Pyproject":
-        """Read a script, or the project in a directory with its workspace."""
+        """Read a script's PEP 723 metadata, or a directory's pyproject.toml and workspace root."""
         if path.is_file():
             return cls._read_file(path)
         file = path / "pyproject.toml"
@@ -284,10 +284,10 @@ class Pyproject:
         return [found for entries in lists for _, found in matches(entries, name)]
 
     def requirements(self, name: str) -> list[Requirement]:
-        """Return the requirements on `name` that apply on Linux x86-64.
+        """Return the project's entries for the package `name` that apply on Linux x86-64.
 
-        They come from `project.dependencies` and the selected extra or group. If neither an extra
-        nor a group is selected, they come from every dependency list.
+        They come from `project.dependencies` and the extra or group in `self.place`. If that has
+        neither, they come from every dependency list.
         """
         relevant = (Place(), self.place.part)
         lists = (e for p, e in self.lists() if p in relevant or not self.place.is_optional)
