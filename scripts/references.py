@@ -195,7 +195,7 @@ def _options_of(command: click.Command) -> list[_Option]:
         if record := parameter.get_help_record(context):
             usage, text = record
             flag = max(parameter.opts, key=len)
-            options.append(_Option(flag, usage.replace("INTEGER RANGE", "N"), text))
+            options.append(_Option(flag, usage, text))
     return options
 
 
@@ -209,9 +209,7 @@ def _print_options(options: Iterable[_Option]) -> None:
 
 def _with_code_marked(help_text: str) -> str:
     """Turn the plain text of --help into Markdown."""
-    text = re.sub(r"; \d+<=x<=\d+", "", help_text)
-    text = re.sub(r"\s*\[(\d+<=x<=\d+|x>=\d+)\]", "", text)
-    text = re.sub(r"\s*\[default: (.*?)\]", r" Default: \1.", text)
+    text = re.sub(r"\s*\[default: (.*?)\]", r" Default: \1.", help_text)
     text = re.sub(r"\s*\[required\]", " Required.", text)
     code = r"(`[^`]*`)|(?<!\w)'([^']+)'|(--[a-z][a-z-]*|(?:pypi:|git\+|\./)[^\s,]*[\w\]])"
     return re.sub(code, lambda found: found[1] or f"`{found[2] or found[3]}`", text)

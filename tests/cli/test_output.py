@@ -41,7 +41,7 @@ def test_verbose_shows_each_step_and_check(hipbuild, plain):
 def test_a_failure_starts_with_its_cause_and_fix(hipbuild, plain):
     recipe = plain.recipe('[wheel]\nenv.TINY_SCRIPT = "echo error: typo; false"')
     ran = hipbuild("wheel", recipe, *ARCH)
-    error, hint, *excerpt, debug = ran.err[ran.err.index("error: ") :].splitlines()
+    error, *excerpt, hint, debug = ran.err[ran.err.index("error: ") :].splitlines()
     assert error.startswith("error: building the wheel failed")
     assert hint.startswith("hint: ")
     assert "  error: typo" in excerpt
@@ -54,7 +54,8 @@ def test_several_builds_end_with_one_table(hipbuild, plain, monkeypatch):
     heading, first, second, blank, *footer = hipbuild(*command).out.splitlines()
     assert heading.split() == ["recipe", "targets", "result", "time", "size", "file"]
     assert [row.split()[1] for row in (first, second)] == ["gfx90a", "gfx942"]
-    assert (blank, [line.split()[0] for line in footer]) == ("", ["checks", "install"])
+    assert (blank, [line.split()[0] for line in footer]) == ("", ["checks", *["install"] * 2])
+    assert [line.rpartition("# ")[2] for line in footer[1:]] == ["gfx90a", "gfx942"]
 
     monkeypatch.setattr(text, "_terminal_width", lambda: 60)
     lines = hipbuild(*command).out.splitlines()
@@ -97,7 +98,7 @@ def test_a_workers_details_stay_verbose_only():
         (
             "targets ?kernels load ?import",
             "a",
-            "passed: targets, load; not run: real GPU, kernels, import",
+            "passed: targets, loading; not run: real GPU, kernels, import",
         ),
         ("targets gpu-probe@a gpu-code@a", "a", "passed: device code, real GPU"),
         (

@@ -55,7 +55,8 @@ class Hipbuild:
         ran = self("-v", *arguments, "--json")
         assert ran.status == status, ran.err
         (error,) = ran.json["errors"]
-        assert f"error: {error['message']}\nhint: {error['hint']}\n" in ran.err
+        assert f"error: {error['message']}\n" in ran.err
+        assert f"\nhint: {error['hint']}\n" in ran.err
         return error
 
     def wheel_fails(self, status, recipe, *arguments, arch="gfx90a"):

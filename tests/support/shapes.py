@@ -41,7 +41,7 @@ class Shapes:
 
     def installs_as_printed(self, out):
         """Return what the `uv sync` command in the output of `use` would install."""
-        return self.installs(*out.partition("to install it: uv sync")[2].split())
+        return self.installs(*out.partition("now run: uv sync")[2].split())
 
 
 def _with_extras(index, name, version, requires, extras):

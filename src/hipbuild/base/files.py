@@ -22,6 +22,7 @@ CHUNK = 1 << 20
 TEMP_FILE_PREFIX = ".draft-"
 TEMP_DIR_PREFIX = "hipbuild-"
 _POLL_SECONDS = 0.05
+_wanted_locks: list[Path] = []
 _MOUNTS = Path("/proc/self/mountinfo")
 # With these options, Lustre and NFS apply locks only to the local node.
 _LOCAL_LOCKS = re.compile(r"[ ,](localflock|local_lock=(flock|all))(,|$)")
@@ -188,7 +189,7 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
     because the kernel releases it if this process is killed, unlike a lock based on a file's
     existence. `what` describes the locked resource in messages; None suppresses them.
     """
-    with _opened_for_locking(lock_file) as file:
+    with _opened_for_locking(lock_file) as file, _contending(lock_file) as is_only_thread:
         try:
             is_free = _try_lock(file, shared=shared)
         except OSError as error:
@@ -196,12 +197,22 @@ def locked(lock_file: Path, what: str | None, *, shared: bool = False) -> Iterat
                 events.warn(f"continuing without a lock on {what}: {error.strerror}")
             is_free = None
         if is_free is False:
-            if what:
+            if what and is_only_thread:
                 events.note(f"waiting for another hipbuild process to release {what}")
             while not _try_lock(file, shared=shared):
                 interruption.check()
                 time.sleep(_POLL_SECONDS)
         yield is_free is not None and not _has_local_locks(os.fstat(file.fileno()).st_dev)
+
+
+@contextmanager
+def _contending(lock_file: Path) -> Iterator[bool]:
+    """Yield whether no other thread of this process holds the lock or is waiting for it."""
+    _wanted_locks.append(lock_file)
+    try:
+        yield _wanted_locks.count(lock_file) == 1
+    finally:
+        _wanted_locks.remove(lock_file)
 
 
 @contextmanager

@@ -47,7 +47,8 @@ def gpu_required_error(
         if check.name in names and check.status == "not-run":
             return CheckError(
                 "gpu-required",
-                f"{subject}: --require-gpu is set, but {check.name} did not run: {check.detail}",
+                f"--require-gpu is set, but {check.name} did not run for {subject} "
+                f"({check.detail})",
                 hint="run on a machine with that GPU, or pass --runner 'srun --gres=gpu:1'",
             )
     return None

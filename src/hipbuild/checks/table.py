@@ -113,7 +113,7 @@ BY_LOADING: list[CheckRow[Loading]] = [
         "torch",
         check_torch,
         "refuse",
-        "rebuild for this torch: hipbuild wheel RECIPE --python EXE. A recipe that links torch "
+        "rebuild for this torch: hipbuild wheel RECIPE --python PYTHON. A recipe that links torch "
         "must set requires.torch = true",
     ),
     CheckRow(

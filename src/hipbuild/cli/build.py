@@ -57,7 +57,7 @@ _run_options = option.together(
         "-j",
         "--jobs",
         metavar="N",
-        type=click.IntRange(1, 4096),
+        type=option.Integer(1, 4096),
         help="The maximum number of parallel compiler processes, across all builds.",
     ),
     click.option(

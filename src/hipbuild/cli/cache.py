@@ -37,7 +37,7 @@ def info(outcome: Outcome) -> None:
     "--older-than",
     "days",
     metavar="DAYS",
-    type=click.IntRange(0, 10**5),
+    type=option.Integer(0, 10**5),
     default=30,
     show_default=True,
     help="Remove entries that have not been used for this many days.",

@@ -18,7 +18,7 @@ from hipbuild.cli.text import Verbatim, table
     flag_value=".",
 )
 @option.arch
-@option.path("--python", "EXE", "Check the packages that are installed for this Python.")
+@option.path("--python", "PYTHON", "Check the packages that are installed for this Python.")
 @option.path(
     "--report",
     "[FILE]",

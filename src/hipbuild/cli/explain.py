@@ -75,7 +75,15 @@ def _lines_for_cause(cause: "Cause") -> list[str]:
     quote = (f"line {cause.line}", Verbatim(cause.text))
     if cause.follows:
         return [f"  which led to {cause.kind}", *table([quote], "    ")]
-    rows = [quote, ("cause", cause.cause), ("fix", cause.advice)]
-    if cause.command:
-        rows.append(("run", Verbatim(cause.command)))
+    rows = [quote, ("cause", cause.cause)]
+    # A last sentence such as "To list the ROCm installations" introduces a command that only
+    # gives information, so that command must not look like the fix.
+    fix, _, last_sentence = cause.advice.rpartition(". ")
+    if cause.command and fix and last_sentence.startswith("To "):
+        purpose = f"to {last_sentence.removeprefix('To ')}"
+        rows += [("fix", fix), ("next", Verbatim(f"{purpose}: {cause.command}"))]
+    else:
+        rows.append(("fix", cause.advice))
+        if cause.command:
+            rows.append(("run", Verbatim(cause.command)))
     return [cause.kind, *table(rows, "  ")]

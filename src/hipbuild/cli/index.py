@@ -166,7 +166,8 @@ def check(outcome: Outcome, repair: bool, wheelhouse: str | None) -> None:
 )
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
+    metavar="N",
+    type=option.Integer(0, 65535),
     default=8000,
     show_default=True,
     help="The port to listen on. Use 0 for any free port.",

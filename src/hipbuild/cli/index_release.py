@@ -78,14 +78,14 @@ def _change_lines(changes: Sequence["Change"]) -> list[str]:
 @click.option(
     "--keep",
     metavar="N",
-    type=click.IntRange(1),
+    type=option.Integer(1),
     help="Keep this many builds per package, index and Python version.",
 )
 @click.option(
     "--older-than",
     "days",
     metavar="DAYS",
-    type=click.IntRange(0, 10**5),
+    type=option.Integer(0, 10**5),
     help="Delete only builds that are older than this.",
 )
 @option.path(

@@ -41,7 +41,7 @@ _KERNEL_COLUMNS = {
 )
 @option.path(
     "--python",
-    "EXE",
+    "PYTHON",
     "The Python whose torch would load the file. It also selects the wheel for pypi:NAME.",
 )
 @option.offline
@@ -123,7 +123,9 @@ def _describe(inspection: "Inspection") -> list[str]:
         else:
             without_device_code.append(file.path)
     if without_device_code:
-        lines.append(f"no AMD device code in {format_list(without_device_code)}")
+        has_others = len(without_device_code) < len(inspection.files)
+        label = "other files (no AMD GPU code):" if has_others else "no AMD device code in"
+        lines.append(f"{label} {format_list(without_device_code)}")
     for kind in dict.fromkeys(file.kind for file in inspection.unread):
         names = format_list(file.path for file in inspection.unread if file.kind == kind)
         lines.append(f"not read ({kind}): {names}")

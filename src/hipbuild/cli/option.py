@@ -54,6 +54,19 @@ def absolute_path(text: str | None) -> Path | None:
     return absolute(text, Path.cwd()) if text else None
 
 
+class Integer(click.ParamType):
+    """Like `click.IntRange`, but --help does not show the limits, which only reject typos."""
+
+    name = "integer"
+
+    def __init__(self, minimum: int, maximum: int | None = None) -> None:
+        self._range = click.IntRange(minimum, maximum)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Return the value as an integer, or fail if it is out of range."""
+        return self._range.convert(value, param, ctx)
+
+
 def path(flag: str, metavar: str, help_text: str, **kwargs: Any) -> _Decorator:
     """Return a click option decorator for a path, with tab completion of file names."""
     return click.option(flag, metavar=metavar, type=completion.PATH, help=help_text, **kwargs)
@@ -130,7 +143,7 @@ for_recipe = together(
     ),
     path(
         "--python",
-        "EXE",
+        "PYTHON",
         "The Python to build for: a version such as 3.12, an executable or a venv.",
     ),
     offline,

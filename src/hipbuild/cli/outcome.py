@@ -67,13 +67,14 @@ class Outcome:
 
 
 def _print_errors(errors: Sequence[HipbuildError], hints: Sequence[str] = ()) -> None:
-    """Print each error's message, hint and detail on stderr, followed by the extra `hints`."""
+    """Print each error's message, detail and hint on stderr, followed by the extra `hints`."""
     error_label, hint_label = styled("error:", "red"), styled("hint:", "cyan")
     lines = []
     # Several recipes may fail with the same error.
     for message, hint, detail in dict.fromkeys((e.message, e.hint, e.detail) for e in errors):
-        lines += [f"{error_label} {_printable(message)}", f"{hint_label} {_printable(hint)}"]
+        lines.append(f"{error_label} {_printable(message)}")
         lines += (f"  {line}".rstrip() for line in _printable(detail).splitlines())
+        lines.append(f"{hint_label} {_printable(hint)}")
     lines += (f"{hint_label} {_printable(hint)}" for hint in hints)
     if lines:
         with suppress(OSError):

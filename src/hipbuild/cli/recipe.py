@@ -1,6 +1,7 @@
 """`hipbuild recipe` and `hipbuild shell`."""
 
 import json
+import shlex
 from typing import TYPE_CHECKING
 
 import click
@@ -104,7 +105,7 @@ def check(
 @click.option(
     "--index", metavar="NAME|URL", help="An index to search first for build requirements."
 )
-@option.path("--python", "EXE", "The Python that the sdist must support.")
+@option.path("--python", "PYTHON", "The Python that the sdist must support.")
 @option.offline
 @option.dry_run
 @reports
@@ -178,6 +179,6 @@ def shell(
             *authoring.lines_for_recipe(build, patch),
         ]
     elif not command and build.edits().patch:
-        events.note(
-            f"to keep your edits: hipbuild shell {build.workspace.name} --save-patch fix.patch"
-        )
+        flags = [word for gpu in arch or () for word in ("--arch", gpu)]
+        save = ["hipbuild", "shell", name, *flags, "--save-patch", "fix.patch"]
+        events.note(f"to keep your edits: {shlex.join(save)}")

@@ -10,7 +10,9 @@ _command_options = option.together(
     click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True),
     option.path("--rocm", "PATH|VERSION", "The ROCm to run with, unless torch includes one."),
     option.path(
-        "--python", "EXE", "The Python whose packages determine the ROCm. [default: the command's]"
+        "--python",
+        "PYTHON",
+        "The Python whose packages determine the ROCm. [default: the command's]",
     ),
     option.offline,
 )

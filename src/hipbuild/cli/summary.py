@@ -14,6 +14,8 @@ from hipbuild.cli.text import Verbatim, check_rows, display_path, fits_terminal,
 
 # The checks that the one-line summary reports as passed, and what it calls them.
 _MAIN_CHECKS = {"device code": ("targets", "kernels"), "loading": ("load", "import")}
+# What it calls the checks whose names would be unclear there.
+_TOPICS = {"rocm": "system ROCm", "load": "loading"}
 
 
 def summarize_builds(report: Report, wheelhouse: str | None, *, verbose: bool) -> list[str]:
@@ -23,14 +25,12 @@ def summarize_builds(report: Report, wheelhouse: str | None, *, verbose: bool) -
     """
     if len(report.rows) == 1:
         return _describe_artifacts(report, wheelhouse, verbose=verbose)
-    first_of_each_recipe: dict[str, Artifact] = {}
+    next_steps: list[tuple[str, str]] = []
     for artifact in report.artifacts:
-        first_of_each_recipe.setdefault(artifact.recipe, artifact)
-    next_steps = [
-        row
-        for artifact in first_of_each_recipe.values()
-        for row in _next_step_rows(artifact, wheelhouse, verbose=False)
-    ]
+        for label, command in _next_step_rows(artifact, wheelhouse, verbose=False):
+            comment = f"  # {', '.join(artifact.targets)}" if command.startswith("pip ") else ""
+            next_steps.append((label, Verbatim(command + comment)))
+    next_steps.sort(key=lambda row: row[0])
     return summarize_as_table(report, wheelhouse, verbose=verbose, next_steps=next_steps)
 
 
@@ -110,6 +110,8 @@ def describe_verification(checks: Sequence[Check], targets: Sequence[str]) -> st
         not_run = [name for name in not_run if name not in (PROBE, GEMM, GPU_CODE)]
         not_run.insert(0, _real_gpu(untested, targets))
 
+    not_run = [_TOPICS.get(name, name) for name in not_run]
+    passed = [_TOPICS.get(name, name) for name in passed]
     groups = {"failed": failed, "passed": passed, "not run": not_run}
     return "; ".join(
         f"{label}: {', '.join(dict.fromkeys(names))}" for label, names in groups.items() if names
@@ -174,7 +176,12 @@ def _verification_rows(
 def _next_step_rows(
     artifact: Artifact, wheelhouse: str | None, *, verbose: bool
 ) -> list[tuple[str, str]]:
-    """Return (label, command) rows that tell the user how to install and run an artifact."""
+    """Return (label, command) rows that tell the user how to install and run an artifact.
+
+    A held artifact is not meant to be installed yet, so it has these rows only with `verbose`.
+    """
+    if artifact.held and not verbose:
+        return []
     if artifact.path.suffix != ".whl":
         commands = [["hipbuild", "install", display_path(artifact.path), "--prefix", "DIR"]]
     elif not artifact.indexes:
@@ -225,12 +232,23 @@ def _columns(report: Report) -> dict[str, list[str]]:
         "recipe": [row.recipe for row in rows],
         "targets": [", ".join(row.targets) for row in rows],
         "with": _variants(rows),
-        "result": [f"{row.state}, held" if row.held else row.state for row in rows],
+        "result": [_result(row, report) for row in rows],
         "time": [_build_time(row, report) for row in rows],
         "size": [sizes.get(row.path, "") for row in rows],
         "file": [row.path.name if row.path else "" for row in rows],
     }
     return {heading: cells for heading, cells in columns.items() if any(cells)}
+
+
+def _result(row: BuildRow, report: Report) -> str:
+    """Return a row's state. A build that only needs a GPU for its checks has not failed."""
+    codes = {
+        error.code
+        for error in report.errors
+        if error.recipe == row.recipe and set(row.targets) <= set(error.targets)
+    }
+    state = "needs a GPU" if row.state == "failed" and codes == {"gpu-required"} else row.state
+    return f"{state}, held" if row.held else state
 
 
 def _as_rows(columns: dict[str, list[str]]) -> list[Sequence[str]]:

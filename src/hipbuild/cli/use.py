@@ -53,14 +53,15 @@ if TYPE_CHECKING:
 @click.option(
     "--check",
     is_flag=True,
-    help="Only check the pinned builds, and fail with exit code 5 if one was recalled.",
+    help="Only check the pinned builds, and fail with exit code 5 if one is yanked, "
+    "withdrawn or unavailable.",
 )
 @click.option("--mixed-releases", is_flag=True, help="Allow a different release for each target.")
 @click.option("--remove", is_flag=True, help="Undo `hipbuild use` for NAME, or for all wheels.")
 @click.option("--build", is_flag=True, help="Build missing wheels without asking.")
 @click.option("--torch-index", metavar="URL", help="Install torch and Triton from this index.")
 @click.option("--site-torch", is_flag=True, help="Use the torch from a loaded environment module.")
-@option.path("--python", "EXE", "The Python to select wheels for. [default: the project's]")
+@option.path("--python", "PYTHON", "The Python to select wheels for. [default: the project's]")
 @option.wheelhouse_or_url
 @option.offline
 @option.dry_run
@@ -134,7 +135,17 @@ def use(
         confirm_build=lambda question: not dry_run and (build or confirm(question)),
     )
     outcome.document["used"] = used = driver.use(request, settings)
-    outcome.lines += _summary(used, dry_run=dry_run)
+    outcome.lines += _summary(used, dry_run=dry_run, verbose=outcome.verbose)
+    if remove and used.diff and not dry_run:
+        outcome.lines.append(_after_removal(names, path))
+
+
+def _after_removal(names: Sequence[str], path: Path) -> str:
+    undone = f"undid `hipbuild use` for {', '.join(names)}" if names else "undid `hipbuild use`"
+    if path.is_dir():
+        project = [] if Path.cwd().is_relative_to(path) else ["--project", os.path.relpath(path)]
+        return f"{undone}; now run: {shlex.join(['uv', 'sync', *project])}"
+    return f"{undone}; now reinstall the requirements of {display_path(path)}"
 
 
 def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settings") -> None:
@@ -166,7 +177,7 @@ def _check(outcome: Outcome, path: Path, names: Sequence[str], settings: "Settin
         outcome.lines.append("the project does not pin any build from a wheelhouse")
 
 
-def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:
+def _summary(used: "UseResult", *, dry_run: bool, verbose: bool) -> list[str]:
     if used.lines_to_add:
         return [
             f"# Add this to {display_path(used.project)}, then: {used.install[0]}",
@@ -185,8 +196,8 @@ def _summary(used: "UseResult", *, dry_run: bool) -> list[str]:
     if not used.install:
         return lines
     first, *others = used.install
-    prefix = "locked; " if used.export else ""
+    prefix = "updated the lock file; " if used.export else ""
     comment = f"    # {used.groups[0]}" if used.groups else ""
-    if used.export:
+    if used.export and verbose:
         lines.append(f"to export it for pip: {used.export}")
-    return [*lines, f"{prefix}to install it: {first}{comment}", *(f"  {line}" for line in others)]
+    return [*lines, f"{prefix}now run: {first}{comment}", *(f"  {line}" for line in others)]

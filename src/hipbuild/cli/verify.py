@@ -12,7 +12,7 @@ from hipbuild.cli.text import check_rows, display_path, table
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_python_option = option.path("--python", "EXE", "The Python (and its torch) to check against.")
+_python_option = option.path("--python", "PYTHON", "The Python (and its torch) to check against.")
 _rocm_option = option.path(
     "--rocm", "PATH|VERSION", "The ROCm to run with, unless torch includes one."
 )
@@ -57,7 +57,7 @@ def verify(
         artifacts.append(result)
         rows = check_rows(result.checks)
         if result.recorded_in:
-            rows.append(("recorded", f"in {display_path(result.recorded_in)}"))
+            rows.append(("results", f"saved in {display_path(result.recorded_in)}/"))
         rows += [("withdrawn", f"from {index}") for index in result.withdrawn]
         outcome.lines += [str(result.path), *table(rows, "  ")]
 

@@ -1,5 +1,6 @@
 """Find a recipe by name, alias or path, load it, and select the version that was requested."""
 
+import difflib
 import os
 import re
 import shlex
@@ -258,6 +259,9 @@ def _find(
             known.append(name)
     if (base / f"{argument}.toml").is_file():
         known = [f"{argument}.toml"]
+    elif "." in argument and (file := _similar_file(argument, base)):
+        hint = f"did you mean {file}?"
+        raise InputError("unknown-recipe", f"there is no recipe {argument}", hint=hint)
     is_directory = os.path.isdir(base / argument) and not specifier  # noqa: PTH112
     project = shlex.quote(f"./{argument}" if is_directory else f"pypi:{argument}{specifier}")
     raise InputError(
@@ -266,6 +270,11 @@ def _find(
         hint=f"{suggest(argument, set(known))} (specify your own recipe by the path of its "
         f".toml file; to build without a recipe, write {project})",
     )
+
+
+def _similar_file(argument: str, directory: Path) -> str | None:
+    names = [path.name for path in directory.glob("[!.]*.toml")]
+    return next(iter(difflib.get_close_matches(argument, names, n=1, cutoff=0.8)), None)
 
 
 def _recipes_in(directory: Path) -> list[Path]:

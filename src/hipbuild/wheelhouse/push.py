@@ -156,7 +156,7 @@ def merge(
     known = {recall.id for recall in source.recalls}
     for recall in destination.recalls:
         if recall.is_release and recall.id not in known and ALL not in recall.lifted:
-            holds[recall.release] = "its release has been recalled in this wheelhouse"
+            holds[recall.release] = "its release has been yanked or rolled back in this wheelhouse"
     project = _with_recalls_of(source, destination)
     offered = [
         (file, index)

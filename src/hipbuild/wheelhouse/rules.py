@@ -235,7 +235,11 @@ def _partial_recall_reason(project: Project, places: Sequence[Place]) -> str | N
     """Return a reason to hold builds back if some, but not all, are yanked or rolled back."""
     builds = [(project.builds[file], index) for file, index in places]
     recalled = [b for b, index in builds if b.listing.yanked or index in b.listing.rolled_back]
-    return f"{recalled[0].version} has been recalled" if 0 < len(recalled) < len(builds) else None
+    return (
+        f"{recalled[0].version} has been yanked or rolled back"
+        if 0 < len(recalled) < len(builds)
+        else None
+    )
 
 
 def _request_state(project: Project, file: str, index: str) -> tuple[object, ...]:

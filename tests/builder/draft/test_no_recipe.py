@@ -29,7 +29,7 @@ def test_an_sdist_and_its_saved_draft_give_the_same_build(hipbuild, hip_project,
     assert hipbuild.ok("wheel", "pypi:tiny", "--arch=gfx90a", "--dry-run")["planned"]
     assert not list(Path("../cache").rglob(sha256))
     artifact = hipbuild.wheel("pypi:tiny")
-    assert "assumes: the source is tiny==1.0; its own backend builds a wheel" in hipbuild.last.err
+    assert "assumes: the source is tiny==1.0; the project's build backend" in hipbuild.last.err
     assert "not pinned" not in hipbuild.last.err
     path = Path(keep_draft(hipbuild))
     assert parse_toml(path.read_text())["source"] == {"pypi": "tiny==1.0", "sha256": sha256}

@@ -157,14 +157,9 @@ def test_a_cause_is_listed_before_its_effect_regardless_of_log_order(hipbuild):
         "OSError: libhipblas.so.2: cannot open shared object file: No such file or directory\n"
     )
     lines = hipbuild("explain", "a.log").out.splitlines()
-    assert [line.split()[0] for line in lines[:5]] == [
-        "missing-library",
-        "line",
-        "cause",
-        "fix",
-        "run",
-    ]
-    assert lines[4:6] == ["  run     hipbuild toolchain list", "  which led to bitsandbytes-name"]
+    assert [line.split()[0] for line in lines[:4]] == ["missing-library", "line", "cause", "fix"]
+    assert lines[3].startswith("  fix     start the program with hipbuild run -- COMMAND")
+    assert lines[4] == "  which led to bitsandbytes-name"
 
 
 def test_the_facts_come_from_the_whole_log(hipbuild):

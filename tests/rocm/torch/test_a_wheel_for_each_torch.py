@@ -86,8 +86,9 @@ def test_each_project_gets_the_wheel_for_its_torch(hipbuild, plain, torches, add
     newer = project_on("2.14", torches)
     error = hipbuild.fails(3, "use", "tiny", "--project", newer.folder, "--arch=gfx90a")
     assert "it requires torch==2.13.*, but the project has torch 2.14.0" in error["detail"]
-    build = f"hipbuild wheel tiny --arch gfx90a --python {newer.folder}"
-    assert f"uv sync --project 2.14 && {build}" in error["hint"]
+    build = f"tiny.toml --arch gfx90a --python {newer.folder}"
+    assert "uv sync --project 2.14 && hipbuild wheel " in error["hint"]
+    assert build in error["hint"]
 
     shutil.rmtree("wheels/rocm7.2-torch2.12")
     hipbuild.ok("index", "check", "--repair")

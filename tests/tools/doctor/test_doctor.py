@@ -196,7 +196,7 @@ def test_a_toolchain_lists_its_targets_and_compiles_a_kernel(doctor, rocm):
     result = doctor("--arch", "MI355X")
     (toolchain,) = result.document["toolchains"]
     assert {"gfx90a", "gfx950", "gfx11-generic"} < set(toolchain["targets"])
-    assert "builds for gfx950" in result["toolchain"]["detail"]
+    assert "test compile for gfx950" in result["toolchain"]["detail"]
 
 
 def test_a_broken_toolchain_fails_with_the_cause(doctor, rocm, tmp_path, monkeypatch):

@@ -176,7 +176,7 @@ def test_pypi_triton_is_displaced_only_in_the_rocm_part(
         assert shapes.installs_as_printed(result.out)["triton"] == "3.6.0+empty"
         assert shapes.installs(*other, **platform)["triton"] == "3.7"
         assert "warning" not in result.err
-        shapes.project.uv("sync", *result.out.partition("to install it: uv sync")[2].split())
+        shapes.project.uv("sync", *result.out.partition("now run: uv sync")[2].split())
         version = call(".venv/bin/python", "-c", "import triton; print(triton.VERSION)")
         assert version == "triton-rocm 3.6.0\n"
         assert "both installed" not in hipbuild("doctor", "--project=.").out

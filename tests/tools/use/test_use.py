@@ -34,7 +34,8 @@ class TestChoice:
         assert [chosen(hipbuild, "--arch", gpu) for gpu in gpus] == ["1+a", "1+b", "1+c", "1+e"]
         assert hipbuild.fails(2, "use", "tiny")["code"] == "no-target"
         error = hipbuild.fails(3, "use", "tiny", "--arch=RX 6700 XT")
-        assert error["hint"].startswith("build it: hipbuild wheel tiny --arch gfx1031 --python ")
+        assert error["hint"].startswith("hipbuild cannot find the recipe of tiny")
+        assert "hipbuild wheel PATH/TO/tiny.toml --arch gfx1031 --python " in error["hint"]
         assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in error["detail"]
 
     def test_selects_the_wheel_for_the_projects_torch(self, hipbuild, add):

@@ -22,6 +22,7 @@ from hipbuild.builder.draft.text import Tables, assumptions_in, draft_tables, te
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.recipe.lookup import RecipeFile
 from hipbuild.recipe.model import Kind, Recipe
+from hipbuild.recipe.origin import as_argument, build_command, nearby_recipes
 from hipbuild.recipe.validate import validate
 
 
@@ -39,14 +40,36 @@ def recipe_for_project(
         table, Recipe, origin=path, code="bad-recipe", page="docs/reference/recipe-format.md"
     )
     validate(recipe)
-    events.note(f"{shown} has no recipe, so hipbuild assumes: {'; '.join(assumptions_in(tables))}")
+    assumptions = "; ".join(assumptions_in(tables))
+    events.note(f"building {shown} without a recipe, so hipbuild assumes: {assumptions}")
+    if existing := _recipe_of_directory(asked, settings):
+        argument = as_argument(existing.path)
+        rebuild = build_command(existing.recipe.kind, argument, settings.arch)
+        events.warn(f"{argument} is a recipe for {shown}, but is not used; to use it: {rebuild}")
+        return RecipeFile(path, recipe)
     command = ["hipbuild", "recipe", "new", shown]
     if recipe.kind != default_kind:
         command += ["--kind", recipe.kind]
     if settings.python:
         command += ["--python", settings.python]
-    events.note(f"to keep this draft as {name}.toml, or to change it: {shlex.join(command)}")
+    output = f"{name}.toml"
+    if os.path.lexists(output):
+        output = f"{name}-draft.toml"
+        command += ["--output", output]
+    events.note(f"to keep this draft as {output}, or to change it: {shlex.join(command)}")
     return RecipeFile(path, recipe)
+
+
+def _recipe_of_directory(asked: str, settings: Settings) -> RecipeFile | None:
+    """Return a recipe in or near the directory `asked` that has that directory as its source."""
+    if not os.path.isdir(asked):  # noqa: PTH112
+        return None
+    directory = Path(asked).resolve()
+    for file in nearby_recipes(settings, directory, directory.parent):
+        source = file.recipe.source.path
+        if source and os.path.realpath(file.locate(source)) == str(directory):
+            return file
+    return None
 
 
 def _draft_for_build(

@@ -68,18 +68,22 @@ def assumptions_in(tables: Tables) -> Iterator[str]:
         yield f"the source is all of {source['path']}, since the build uses files from there"
     if tables["kind"] == "wheel":
         against = ", against your torch" if requires["torch"] else ""
-        yield f"its own backend builds a wheel{against}"
+        yield f"the project's build backend makes a wheel{against}"
         if undeclared := tables["wheel"]["requires"]:
             yield f"the build also requires {', '.join(undeclared)}"
         if tables["wheel"]["fake-cuda"]:
-            yield "its setup.py needs to see a CUDA toolkit, and gets a fake one"
+            yield "setup.py needs to see a CUDA toolkit, and gets a fake one"
     else:
-        yield f"{'CMake' if 'cmake' in tables else 'make'} builds it"
+        yield f"{'CMake' if 'cmake' in tables else 'make'} builds the project"
         programs = tables["binary"]["files"].get("bin")
-        yield f"its programs are {', '.join(programs)}" if programs else "it installs its programs"
-    yield f"it needs {', '.join(['HIP', *requires['components']])} from ROCm"
+        yield (
+            f"the programs are {', '.join(programs)}"
+            if programs
+            else "the build installs the programs"
+        )
+    yield f"the project needs {', '.join(['HIP', *requires['components']])} from ROCm"
     if tables["verify"]["device-code"] == "jit":
-        yield "its kernels are compiled at run time"
+        yield "the kernels are compiled at run time"
     for step in ("cmake", "make", "wheel"):
         for key, phrase in _PASSED_AS.items():
             if values := tables.get(step, {}).get(key):

@@ -22,6 +22,7 @@ from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.recipe.lookup import RecipeFile, recipe_for_argument
 from hipbuild.recipe.model import Kind, OptionValue
 from hipbuild.recipe.options import choose_options
+from hipbuild.recipe.origin import build_command
 
 _DEFAULT_OPTIONS = RunOptions()
 
@@ -96,7 +97,9 @@ def specs_of(
     if not wanted:
         return []
     recipes = list({file.identity: file for file in files.values()}.values())
-    _check_usage(recipes, kind, {"--ref": ref, "--source": source})
+    _check_usage(recipes, {"--ref": ref, "--source": source})
+    for name, file in files.items():
+        _check_kind(name, file, kind, settings.arch)
     python = settings.python
     if torch:
         from hipbuild.builder.matrix.torch_axis import python_with_torch
@@ -202,7 +205,7 @@ def target_groups(arch: Sequence[str], *, fat: bool) -> list[tuple[Target, ...]]
         raise InputError(
             "no-target",
             "no target was given" + ("" if arch else ", and no AMD GPU was detected"),
-            hint="specify the GPU that will run the build: --arch gfx90a, or --arch MI210",
+            hint="specify the GPU to build for: --arch gfx90a, or --arch MI210",
         )
     if not fat:
         return [(target,) for target in targets]
@@ -210,22 +213,22 @@ def target_groups(arch: Sequence[str], *, fat: bool) -> list[tuple[Target, ...]]
     return [targets]
 
 
-def _check_usage(
-    recipes: Sequence[RecipeFile], kind: Kind | None, flags: Mapping[str, object]
-) -> None:
+def _check_usage(recipes: Sequence[RecipeFile], flags: Mapping[str, object]) -> None:
     for flag, value in flags.items():
         if value == "":
             raise InputError("bad-usage", f"{flag} is empty", hint="specify a value, or omit it")
         if value and len(recipes) != 1:
             hint = "build one recipe at a time, or add a [[build]] table for each to hipbuild.toml"
             raise InputError("bad-usage", f"{flag} needs exactly one recipe", hint=hint)
-    for file in recipes:
-        if kind not in (None, file.recipe.kind):
-            raise InputError(
-                "wrong-kind",
-                f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {kind}",
-                hint=f"build it with: hipbuild {file.recipe.kind} {file.recipe.name}",
-            )
+
+
+def _check_kind(argument: str, file: RecipeFile, kind: Kind | None, arch: Sequence[str]) -> None:
+    if kind not in (None, file.recipe.kind):
+        raise InputError(
+            "wrong-kind",
+            f"the recipe {file.recipe.name} is of kind {file.recipe.kind}, not {kind}",
+            hint=f"build it with: {build_command(file.recipe.kind, argument, arch)}",
+        )
 
 
 def _distribute_options(

@@ -117,7 +117,7 @@ def release_or_hold(wheelhouse: LocalWheelhouse, attempt: rules.Attempt) -> str 
         build = project.builds[submission.file]
         if not (reason := build.listing.held.get(submission.index)):
             continue
-        advice = "To release it, fix that and run this again"
+        advice = "To release it, fix the cause and run this again"
         if reason == rules.WAITING:
             awaited = set(build.listing.entry(submission.index).waits_for or ())
             missing = awaited - rules.passed_cells(project)
@@ -125,8 +125,7 @@ def release_or_hold(wheelhouse: LocalWheelhouse, attempt: rules.Attempt) -> str 
             advice = f"To release it, run the remaining builds for {targets}"
         promote = command_on(wheelhouse, "promote", f"{name}=={build.release}")
         events.warn(
-            f"{name} {build.release} is held, because {reason}. "
-            "It can be installed only with an exact pin. "
+            f"{name} {build.release} is held, so only an exact pin installs it. "
             f"{advice}, or run: {promote}"
         )
         return reason

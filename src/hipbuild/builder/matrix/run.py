@@ -28,6 +28,7 @@ from hipbuild.builder.report import BuildResult, BuildRow, Report
 from hipbuild.builder.source.chosen import ChosenSource
 from hipbuild.builder.source.provider import FetchOptions
 from hipbuild.builder.source.select import choose_source
+from hipbuild.recipe.origin import remember_argument
 from hipbuild.rocm.interpreter import python_versions
 from hipbuild.wheelhouse.store import LocalWheelhouse
 
@@ -74,6 +75,9 @@ def run_builds(
             _release_all(tasks, pool.house, settings, is_matrix=lock is not None)
             for task in tasks:
                 _add_to_report(report, task)
+                if task.artifact and not options.dry_run:
+                    argument = task.spec.project or str(task.spec.file.path)
+                    remember_argument(task.artifact.name, argument, settings)
             if lock and not options.dry_run:
                 used = [(task.spec, task.source, _pins_used_by(task, pool.house)) for task in tasks]
                 lock.save(used)

@@ -66,7 +66,7 @@ def reason_not_to_split(install: Callable[[Path], Launcher], flags: list[str]) -
     `install` is a function that sets up a launcher in a given directory, configured to precompile
     the header first.h.
     """
-    with events.task("testing the launcher"), tempfile.TemporaryDirectory() as temporary:
+    with events.task("setting up the compiler cache"), tempfile.TemporaryDirectory() as temporary:
         directory = Path(temporary).resolve()
         for name, text in _FILES.items():
             (directory / name).write_text(text)

@@ -93,7 +93,7 @@ class Loading:
         """Text such as ", under ROCm 7.2", for a result to say which ROCm loaded the artifact."""
         runtime = self.environment.loads_under
         if runtime and not runtime.is_users:
-            return f", under {runtime}, as a fallback for the user's ROCm"
+            return f", under {runtime}, because neither torch nor the system has a suitable ROCm"
         return f", under {runtime}" if runtime else ""
 
     def launch(self) -> tuple[list[str], dict[str, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ _UNDEFINED, _GLOBAL, _WEAK = 0, 1, 2
 _EXECUTABLE = 4
 _FATBIN = ".hip_fatbin"
 # Prefixes of the sections where an object file stores bitcode that is not linked yet.
-_UNLINKED = ("__CLANG_OFFLOAD_BUNDLE__", ".llvm.offloading")
+# Intel's SYCL compiler uses the first prefix too, so the triple must be AMD's.
+_UNLINKED = re.compile(r"__CLANG_OFFLOAD_BUNDLE__.*-amd-|\.llvm\.offloading")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +114,7 @@ def read_host_file(window: ByteRange) -> HostFile:
             linkage,
             registered=[contents_of(s, window) for s in progbits if s.name == _FATBIN],
             data=[contents_of(s, window) for s in progbits if _is_data_section(s)],
-            has_unlinked_code=any(section.name.startswith(_UNLINKED) for section in sections),
+            has_unlinked_code=any(_UNLINKED.match(section.name) for section in sections),
         )
 
 

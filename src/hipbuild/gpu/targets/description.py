@@ -32,7 +32,8 @@ _LIKE_A_GPU = re.compile(
     r"|v[3-9]\d0|r9\d00|\d{4} ?(xtx?|gre|m|s)|[6-9]\d0m|\w*(gfx|gxf|fgx) ?\d\w{2,4}|xnack|sramecc"
 )
 _LIKE_A_TARGET_NUMBER = re.compile(r"\d{3,4}|90[ac]")
-_MODEL_SUFFIXES = {"xt", "xtx", "gre", "m", "s"}
+# The suffixes of model names, and their likely misspellings.
+_LIKE_A_SUFFIX = re.compile(r"xt[a-z]{0,2}|xxt|txt?|gr[a-z]|ger|m|s")
 _SERIES_PREFIXES = ("mi", "navi", "rx")
 _MAX_NAME_WORDS = 5
 
@@ -165,7 +166,7 @@ def _reject_unknown_gpus(text: str, tokens: Sequence[Target | Name | str]) -> No
     for before, word in zip(["", *tokens], tokens, strict=False):
         if not isinstance(word, str):
             continue
-        if isinstance(before, Name) and before.kind == "model" and word in _MODEL_SUFFIXES:
+        if isinstance(before, Name) and before.kind == "model" and _LIKE_A_SUFFIX.fullmatch(word):
             raise _not_a_target(text, bad_word=f"{before.text} {word}")
         if isinstance(before, str) and _LIKE_A_GPU.fullmatch(f"{before} {word}"):
             raise _not_a_target(text, bad_word=f"{before} {word}")

@@ -15,7 +15,7 @@ MAX_NAME_LENGTH = 500
 """The longest text to parse as a GPU description. It keeps the regexes fast on long log lines."""
 
 _RUN_DOCTOR = "`hipbuild doctor` shows the target of this machine's GPU"
-_SPECIFY_A_TARGET = "specify a target such as gfx90a, or a product such as MI210 or 'RX 7900 XTX'"
+_SPECIFY_A_TARGET = "specify a target such as gfx90a, or a model such as MI210 or 'RX 7900 XTX'"
 
 # Maps a pattern for lower-case text to its hint. These are tried before the table of names, because
 # other products share names with AMD GPUs: a GeForce GTX 780M is not a Radeon 780M.
@@ -135,10 +135,17 @@ def _hint_for_a_name(text: str, bad_word: str) -> str | None:
         return f"that CPU has no known integrated GPU; {_RUN_DOCTOR}"
     if not bad_word and {"radeon", "instinct"} & set(words) and not re.search(r"\d{3}", text):
         return f"many GPUs report that name; {_RUN_DOCTOR}"
+    with_digits = re.sub(r"(?<=\d)[ol]+", _as_digits, text.lower())
+    if with_digits != text.lower() and (similar := _similar_names(with_digits)):
+        return f"did you mean {_join_with_or(similar)}? You typed a letter in place of a digit"
     if similar := _similar_names(bad_word or text):
         # Show only product names, which users can compare with the GPU that they own.
         return f"did you mean {_join_with_or(similar)}? If not, {_RUN_DOCTOR}"
     return None
+
+
+def _as_digits(letters: re.Match[str]) -> str:
+    return letters[0].translate(_LETTERS_LIKE_DIGITS)
 
 
 def _similar_names(text: str) -> list[str]:

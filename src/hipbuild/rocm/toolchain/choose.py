@@ -125,5 +125,5 @@ def _reason(candidate: Candidate, settings: Settings, needs: ToolchainNeeds) -> 
     if needs.torch:
         return str(needs.torch)
     if candidate.origin in ("managed", "shared"):
-        return "no other compatible ROCm was found"
+        return "hipbuild's own ROCm, the default without a compatible system ROCm"
     return f"it was found by {candidate.origin}"

@@ -124,7 +124,7 @@ def save_patch(build: FailedBuild, path: Path) -> list[str]:
         raise InputError(
             "no-edits",
             f"no source file in {build.project} has changed since the build failed",
-            hint=f"edit the files there, or run `hipbuild shell {build.workspace.name}`",
+            hint="edit the files there first; the same command without --save-patch opens a shell",
         )
     if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == edits.patch):
         raise InputError("name-clash", f"{path} already exists", hint="choose another name")

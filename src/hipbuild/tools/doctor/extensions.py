@@ -20,6 +20,7 @@ from hipbuild.gpu.binaries.gpu_support import fit_of_all, only_for_windows
 from hipbuild.gpu.binaries.needs import Needs, needs_of
 from hipbuild.gpu.targets.target import Target
 from hipbuild.recipe.lookup import recipe_named
+from hipbuild.recipe.origin import find_argument, placeholder_for
 from hipbuild.rocm.runtime.find import torch_runtime
 from hipbuild.rocm.torch.packages import among
 from hipbuild.tools.doctor.code import code_finding, first_read_error
@@ -161,7 +162,11 @@ def _reinstall_command(package: InstalledPackage, environment: Environment) -> s
     checkout = package.checkout
     # Do not suggest pip for these: a package with the same name on PyPI could be unrelated.
     if (package.is_built_by_hipbuild or sources) and not checkout:
-        return _build_command(package.name, package, targets, environment)
+        argument = find_argument(package.name, environment.settings)
+        if argument and Path(argument).exists() and environment.uv.directory != Path.cwd():
+            argument = str(Path(argument).absolute())  # The command changes directory first.
+        recipe = argument or placeholder_for(package.name)
+        return _build_command(recipe, package, targets, environment)
     source = ["-e", str(checkout)] if checkout else ["--no-binary", package.name, package.name]
     flags = ["--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"]
     install = environment.pip(*flags, *source)

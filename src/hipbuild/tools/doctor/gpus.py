@@ -68,7 +68,7 @@ def gpu_findings(devices: Sequence[Device]) -> Iterator[Finding]:
         yield _wsl_driver(devices)
     elif not devices:
         target = site_target()
-        detail = "no AMD GPU found, which is normal on a login node; building does not require one"
+        detail = "no AMD GPU found; building does not need one"
         if target:
             detail += f"; the compute nodes have {target}"
         yield Finding("gpu", "not-run", detail)

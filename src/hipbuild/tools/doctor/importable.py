@@ -27,7 +27,9 @@ def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> F
     detail = f"{package} cannot be imported: {format_list(problems, '; ')}"
     needed = loading.artifact.needs.of("rocm")
     if not runtime and any(library in detail for library in needed):
-        command = shell_command("hipbuild", "run", "--", environment.python.executable)
-        fix = f"{command}  # or install ROCm, or load its module"
+        module = loading.artifact.linked[0].name.partition("/")[0].partition(".")[0]
+        python = [environment.python.executable, "-c", f"import {module}"]
+        command = shell_command("hipbuild", "run", "--", *python)
+        fix = f"{command}  # start your program this way, or install ROCm, or load its module"
         return Finding(name, "failed", detail, fix)
     return Finding(name, "failed", detail, rebuild)

@@ -39,5 +39,7 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
         yield Finding(_NAME, "failed", str(build), fix)
     if builds and not recalled:
         yield Finding(
-            _NAME, "passed", f"checked {pluralize(len(builds), 'build')}; none is recalled"
+            _NAME,
+            "passed",
+            f"checked {pluralize(len(builds), 'build')}; none is yanked or withdrawn",
         )

@@ -77,7 +77,8 @@ def _examine(
     except HipbuildError as error:
         detail = f"{error.message}; {error.hint}"
         return report, Finding("toolchain", "failed", detail, _fix_for(candidate, settings))
-    detail = f"{candidate} builds for {format_targets(test_targets)} and supports all known targets"
+    detail = f"{candidate} passed a test compile for {format_targets(test_targets)}"
+    detail += ", and supports all known targets"
     if unsupported := [name for name in known_processors() if name not in report.targets]:
         detail += f" except {format_list(unsupported)}"
     return report, Finding("toolchain", "passed", detail)

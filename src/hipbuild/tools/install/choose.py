@@ -11,7 +11,8 @@ from hipbuild.base.network.indexes import session_factory
 from hipbuild.base.settings.model import Settings
 from hipbuild.gpu.targets.compatibility import Sibling, code_for, sibling_of
 from hipbuild.gpu.targets.target import Target, format_targets
-from hipbuild.recipe.lookup import parse_specifier, split_version
+from hipbuild.recipe.lookup import parse_specifier, recipe_named, split_version
+from hipbuild.recipe.origin import find_argument, placeholder_for
 from hipbuild.wheelhouse.index import withdrawn_error
 from hipbuild.wheelhouse.manifest import Manifest
 from hipbuild.wheelhouse.reader import Reader, check_kind, open_reader, project_named
@@ -70,12 +71,15 @@ def choose_archives(requested: str, gpus: Sequence[Target], settings: Settings) 
         for build in builds:
             obstacles = filter(None, map(build.listing.obstacle, build.listing.places))
             reasons += dict.fromkeys(f"{build.file}: {reason}" for _, reason in obstacles)
+        argument = requested
+        if not (is_recipe or recipe_named(name, settings.recipe_dirs)):
+            argument = find_argument(project, settings) or placeholder_for(project)
         raise MissingError(
             "no-fitting-artifact",
             f"the wheelhouse has no current build of {requested} for {format_targets(gpus)} "
             f"(available: {format_targets(offered_targets) if offered else 'none'})",
             detail="\n".join(reasons),
-            hint=f"build it: hipbuild binary {shlex.quote(requested)} --arch {gpus[0]}",
+            hint=f"build it: hipbuild binary {shlex.quote(argument)} --arch {gpus[0]}",
         )
     return chosen
 

@@ -210,5 +210,5 @@ def _cannot_start_error(chosen: Chosen, failures: Sequence[str]) -> MissingError
         detail="\n".join(dict.fromkeys(failures[:-1])),
         hint="install what is missing, or load its module first; "
         "specify a compatible ROCm with --rocm; "
-        f"or build it on this machine: hipbuild binary {manifest.recipe}",
+        "or build it on this machine with `hipbuild binary`",
     )

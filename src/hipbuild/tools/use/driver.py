@@ -18,7 +18,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hipbuild.base import files
+from hipbuild.base import events, files
 from hipbuild.base.errors import InputError, MissingError
 from hipbuild.base.network.indexes import find_indexes, session_factory
 from hipbuild.base.network.uv import Uv
@@ -235,9 +235,14 @@ class _UseCommand:
     def _wheelhouse_name(self, text: str) -> str | None:
         """Return the name of the wheelhouse package that a command-line argument refers to.
 
-        Return None if the argument is a path, or matches no package.
+        Return None if the argument is a source tree, or matches no package.
         """
+        settings = self.settings
         with suppress(MissingError):
+            if text.endswith(".toml"):
+                return project_named(
+                    text, "wheel", self.reader, settings.recipe_dirs, settings.arch
+                )
             return None if is_buildable_path(text) else self._package_name(parse_name(text))
         return None
 
@@ -276,7 +281,13 @@ class _UseCommand:
             raise MissingError(
                 "no-fitting-artifact",
                 f"this project requires a single {name} wheel for {format_targets(self.gpus)}",
-                hint=f"add --build, or build it: {self._builder.command(name)}",
+                hint=self._builder.hint(name),
+            )
+        if len(picks) > 1:
+            events.note(
+                f"{name} has one dependency group per target, and a plain `uv run` installs the "
+                f"{picks[0].gpus[0]} wheel. A single wheel for all targets is safer; "
+                f"{self._builder.hint(name)}"
             )
         return requirement, picks
 
@@ -293,7 +304,7 @@ class _UseCommand:
             runtime=runtimes[0] if runtimes else None,
             torch_may_change=bool(self.torch.index),
             may_mix_releases=self.request.mixed_releases,
-            build_command=self._builder.command(name),
+            build_hint=self._builder.hint(name),
             requested=requirement.specifier,
             bounds=self.project.user_bounds(name),
         )
@@ -331,6 +342,7 @@ class _UseCommand:
             torch_index=self.request.torch_index or self.project.torch_index,
             sync=self.project.sync,
             confirm=self.request.confirm_build,
+            dry_run=self.request.dry_run,
         )
 
     @cached_property

@@ -38,7 +38,7 @@ class PinnedBuild:
         pin = f"{self.name} {self.version}"
         if self.state in ("withdrawn", "yanked"):
             return f"{pin} is {self.state}: {self.reason}"
-        return f"{pin}: {self.reason}" if self.reason else f"{pin} is not recalled"
+        return f"{pin}: {self.reason}" if self.reason else f"{pin} is not yanked or withdrawn"
 
     @property
     def is_recalled(self) -> bool:

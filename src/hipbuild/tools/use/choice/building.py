@@ -19,6 +19,7 @@ from hipbuild.builder.matrix.run import run_builds
 from hipbuild.builder.report import Report
 from hipbuild.gpu.targets.target import Target, format_targets
 from hipbuild.recipe.lookup import is_project_argument, is_recipe_path, recipe_named
+from hipbuild.recipe.origin import find_argument, placeholder_for
 from hipbuild.rocm.interpreter import Interpreter
 from hipbuild.rocm.torch.installed import release_in
 from hipbuild.wheelhouse.reader import Reader
@@ -41,10 +42,11 @@ class Builder:
     sync: tuple[str, Path] | None
     """The project's `uv sync` command, and the venv that the command installs into."""
     confirm: Callable[[str], bool]
+    dry_run: bool
 
     def command(self, name: str) -> str:
         """Return a shell command that builds the package, after installing torch if necessary."""
-        arguments = ["hipbuild", "wheel", self._recipe(name), "--arch"]
+        arguments = ["hipbuild", "wheel", self.argument(name), "--arch"]
         arguments.append(",".join(map(str, self.gpus)))
         if len(self.gpus) > 1:
             arguments.append("--fat")
@@ -62,7 +64,9 @@ class Builder:
     def build_package(self, name: str, specifier: SpecifierSet) -> bool:
         """Build a package if it has a recipe and the user agrees. Return whether it was built."""
         recipe = self._recipe(name)
-        if is_project_argument(recipe):
+        if not recipe:
+            return False
+        if is_buildable_path(recipe):
             return bool(self.build(recipe))
         file = recipe_named(recipe, self.settings.recipe_dirs)
         if file and file.recipe.source.pypi:
@@ -113,14 +117,29 @@ class Builder:
     def _earlier_build(self, name: str) -> StoredBuild | None:
         return next((build for build in self.reader.builds_of(name) if build.recipe), None)
 
-    def _recipe(self, name: str) -> str:
+    def argument(self, name: str) -> str:
+        """Return the argument of `hipbuild wheel` that a hint should show for a package."""
+        return self._recipe(name) or placeholder_for(name)
+
+    def hint(self, name: str) -> str:
+        """Return how to build a missing package. Offer --build only if that would build it."""
+        command = self.command(name)
+        if not self._recipe(name):
+            return f"hipbuild cannot find the recipe of {name}, so build it yourself: {command}"
+        if self.dry_run:
+            return f"--dry-run never builds, so build it first: {command}"
+        if not isinstance(self.reader.root, Path):
+            return f"build it, and push it to that wheelhouse: {command}"
+        return f"add --build, or build it: {command}"
+
+    def _recipe(self, name: str) -> str | None:
         previous = self._earlier_build(name)
         if not (previous and previous.recipe):
-            return name
+            return find_argument(name, self.settings)
         has_recipe = recipe_named(previous.recipe, self.settings.recipe_dirs)
         if previous.variant.source.startswith("pypi ") and not has_recipe:
             return f"pypi:{name}=={previous.version.partition('+')[0]}"
-        return previous.recipe
+        return find_argument(name, self.settings, recipe=previous.recipe)
 
 
 def is_buildable_path(text: str) -> bool:

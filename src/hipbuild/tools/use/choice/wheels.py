@@ -141,7 +141,7 @@ class Chooser:
     torch_may_change: bool
     """Whether the project may switch to the torch version that a wheel was built against."""
     may_mix_releases: bool
-    build_command: str
+    build_hint: str
     requested: SpecifierSet
     """The version specifier from the command line. A wheel must satisfy it."""
     bounds: SpecifierSet
@@ -214,7 +214,7 @@ class Chooser:
         raise MissingError(
             "no-fitting-artifact",
             f"no release of {self.name} is available for every target: {summary}",
-            hint=f"add --mixed-releases to allow this, or build it: {self.build_command}",
+            hint=f"add --mixed-releases to allow this, or {self.build_hint}",
         )
 
     def _best(self, gpus: Sequence[Target]) -> Pick | None:
@@ -377,7 +377,7 @@ class Chooser:
             "no-fitting-artifact",
             f"the wheelhouse {self.reader} has no compatible {self.name}{self.requested} for {gpu}",
             detail="\n".join(details),
-            hint=f"build it: {self.build_command}; or add --build",
+            hint=self.build_hint,
         )
 
 

@@ -174,14 +174,6 @@ class UvProject(UserProject):
         from_source: set[str] = set(map(canonicalize_name, root.setting("no-binary-package", [])))
         if root.setting("no-binary") or name in from_source:
             raise no_binary_error(root.file, "no-binary or no-binary-package", name)
-        if len(picks) > 1:
-            targets = ",".join(str(pick.gpus[0]) for pick in picks)
-            events.note(
-                f"{name} has one dependency group per target, and a plain `uv run` installs the "
-                f"{picks[0].gpus[0]} wheel. A single wheel for all targets is safer; "
-                "add --build, or run: "
-                f"hipbuild wheel {picks[0].manifest.recipe or name} --arch {targets} --fat"
-            )
         locations = []
         for project in self._projects_sharing(name):
             sources = []
