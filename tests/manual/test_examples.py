@@ -197,6 +197,7 @@ def test_other_projects_and_troubleshooting(follow, hip_project, tmp_path, monke
     _, log, explanation, *_ = examples("guides/troubleshooting", "text")
     Path("job.log").write_text(log)
     changes = {"hipbuild wheel": "! hipbuild wheel", "inspect .venv": "inspect wheels"}
+    changes["shell saxpy"] = "shell tiny"
     changes["wheels --arch gfx1100"] = "wheels --arch gfx1100 || test $? = 5"
     before = f"uv init --bare --no-workspace --name app; uv venv --python {sys.executable}"
     output = follow("guides/troubleshooting", changes, before)
@@ -216,10 +217,10 @@ def test_matrix(follow, fake_recipes, tmp_path):
 
 def test_team_wheelhouse(follow, fake_recipes, project, tmp_path):
     program("jq")
-    for directory in ("app", "lab", "uploaded"):
-        (tmp_path / directory).mkdir()
-    Path("saxpy.toml").rename(tmp_path / "lab/saxpy.toml")
-    project.file.rename(tmp_path / "app/pyproject.toml")
+    for directory in (tmp_path / "uploaded", Path("examples")):
+        directory.mkdir()
+    Path("saxpy.toml").rename("examples/saxpy.toml")
+    project.file.unlink()
     own, other, python = free_port(), free_port(), f"{sys.executable} -m"
     before = f"""trap 'kill $(jobs -p)' EXIT
         wait_for() {{ until (: < /dev/tcp/127.0.0.1/$1) 2> /dev/null; do sleep 0.1; done; }}
@@ -228,6 +229,7 @@ def test_team_wheelhouse(follow, fake_recipes, project, tmp_path):
         export TWINE_USERNAME=lab TWINE_PASSWORD=lab"""
     changes = {
         "/srv/wheels": tmp_path / "production",
+        "uv init --bare": f"uv init --bare --python {sys.executable}",
         "0.0.0.0 --port 8000": f"127.0.0.1 --port {own} & wait_for {own}; wait_for {other}",
         "wheels.example.org:8000": f"127.0.0.1:{own}",
         "hipbuild wheel saxpy.toml --require-gpu": "sed -i '/TINY_VERSION/s/1.0/1.1/' saxpy.toml; "
