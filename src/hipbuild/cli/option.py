@@ -54,7 +54,7 @@ def absolute_path(text: str | None) -> Path | None:
     return absolute(text, Path.cwd()) if text else None
 
 
-class Integer(click.ParamType):
+class Integer(click.ParamType):  # type: ignore[type-arg]  # Older clicks are not generic.
     """Like `click.IntRange`, but --help does not show the limits, which only reject typos."""
 
     name = "integer"
