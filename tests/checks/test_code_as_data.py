@@ -87,5 +87,6 @@ def test_unreadable_code_is_reported_as_unknown(hipbuild, compiler, tuned):
     compiler.hip("unlinked/k.o", "gfx942", "-fgpu-rdc")
     for directory in (Path("packed"), compiler / "unlinked"):
         ran = hipbuild("inspect", directory, "--arch", "gfx942")
-        assert (ran.status, "not read" in ran.out, "gfx942: unknown" in ran.out) == (0, True, True)
+        assert ran.status == 0
+        assert "gfx942: unknown (there may be device code in k" in ran.out
         assert "no AMD device code" not in ran.out
