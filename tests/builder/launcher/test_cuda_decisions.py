@@ -1,12 +1,14 @@
 """The CUDA layer's decisions that need no compiler: flags, launch brackets and project files."""
 
 import json
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
 from hipbuild.builder.launcher.cuda import layer, nvcc
+from hipbuild.builder.plan.cuda_layer import HIPIFY_HOOK
 from hipbuild.builder.steps.cuda_layer import install_layer, join_launch_brackets
 
 FAST = "-fgpu-flush-denormals-to-zero -fno-hip-fp32-correctly-rounded-divide-sqrt"
@@ -137,3 +139,19 @@ def test_included_files_are_followed_whatever_their_suffix(tmp_path):
 )
 def test_host_code_that_gets_the_wavefronts_size_is_found(texts, expected, tmp_path):
     assert [Path(file).name for file, *_ in install(tmp_path, texts).host_queries] == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "torchs_name", "expected"),
+    [
+        ("src/op.cpp", "src/op_hip.cpp", "src/op_host_hip.cpp"),
+        ("src/op_cuda.cu", "src/op_hip.hip", "src/op_hip.hip"),
+        ("src/op.h", "src/op_hip.h", "src/op_hip.h"),
+        ("op.cpp", "op_hip.cpp", "op_hip.cpp"),
+    ],
+)
+def test_hipify_gives_two_sources_different_names(tmp_path, source, torchs_name, expected):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/op_cuda.cu").touch()
+    distinct_path = runpy.run_path(str(HIPIFY_HOOK))["_distinct_path"]
+    assert distinct_path(lambda _: torchs_name, tmp_path, source) == expected

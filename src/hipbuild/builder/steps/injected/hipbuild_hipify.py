@@ -55,7 +55,7 @@ class _HipifyFinder:
 
 def _change(names: dict[str, Any]) -> None:
     wanted = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
-    original = names["hipify"]
+    original, hip_path_of = names["hipify"], names.get("get_hip_file_path")
 
     @functools.wraps(original)
     def hipify(*positional: Any, **named: Any) -> Any:
@@ -63,6 +63,8 @@ def _change(names: dict[str, Any]) -> None:
         call.apply_defaults()
         for name in {"extensions", "header_extensions"}.intersection(call.arguments):
             call.arguments[name] = (*call.arguments[name], *wanted)
+        if root := call.arguments.get("output_directory"):
+            names["get_hip_file_path"] = functools.partial(_distinct_path, hip_path_of, root)
         results = original(*call.args, **call.kwargs)
         for source, result in (results or {}).items():
             if copy := getattr(result, "hipified_path", None):
@@ -78,6 +80,21 @@ def _change(names: dict[str, Any]) -> None:
     names["RE_ANGLE_HEADER"] = re.compile(rf"{directive}<([^>]+)>")
     # hipify stops at a file that is not UTF-8, as one with an author's name in Latin-1 is not.
     names["open"] = functools.partial(open, errors="surrogateescape")
+
+
+def _distinct_path(hip_path_of: Any, root: str, source: str, *rest: Any, **named: Any) -> str:
+    """Return the path of a source's copy, such that no two sources get the same object file.
+
+    hipify gives both `op.cpp` and `op_cuda.cu` the name `op_hip`. The first becomes `op_host_hip`.
+    """
+    copy: str = hip_path_of(source, *rest, **named)
+    path = Path(root, source)
+    suffixes = (".c", ".cc", ".cpp", ".cxx")
+    rivals = (path.with_name(f"{path.stem}_cuda{suffix}") for suffix in (".cu", *suffixes))
+    is_suffixed = Path(copy).stem == f"{path.stem}_hip"
+    if path.suffix in suffixes and is_suffixed and any(rival.exists() for rival in rivals):
+        return str(Path(copy).with_name(f"{path.stem}_host_hip{path.suffix}"))
+    return copy
 
 
 def _undo_mistakes(source: Path, copy: Path) -> None:
