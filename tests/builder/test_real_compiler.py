@@ -27,7 +27,7 @@ def test_a_build_is_verified_published_and_installed(hipbuild, hip_project, rocm
     not_run = ("torch", "rocm", "gpu-probe", "gpu-gemm", "gpu-code")
     assert statuses(artifact) == dict.fromkeys(passed, "passed") | dict.fromkeys(not_run, "not-run")
     assert manifest(artifact)["checks"] == artifact["checks"]
-    assert "(private loader), because neither" in check_named(artifact, "load")["detail"]
+    assert "own ROCm 7.2.4, because neither" in check_named(artifact, "load")["detail"]
     library = member(artifact, "libkernel.so")
     assert llvm_targets(rocm, library) == ["gfx90a"]
     assert llvm_runpath(rocm, library) == [("RUNPATH", "/opt/rocm/lib")]

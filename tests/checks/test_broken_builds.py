@@ -126,7 +126,7 @@ def test_an_older_rocm_on_the_builder_does_not_fail_the_build(hipbuild, hip_proj
     with (hip_project.folder / "kernel.hip").open("a") as file:
         file.write("int only_in_the_real_runtime() { return hipDeviceSynchronize(); }")
     artifact = hipbuild.wheel(hip_project.recipe())
-    assert "under the managed ROCm" in check_named(artifact, "load")["detail"]
+    assert "under hipbuild's own ROCm" in check_named(artifact, "load")["detail"]
     assert "hipDeviceSynchronize" in hipbuild.fails(5, "verify", "wheels")["message"]
 
 

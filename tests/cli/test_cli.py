@@ -56,12 +56,14 @@ def test_bad_input_exits_2_with_a_json_error(hipbuild, arguments, code):
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
-        ("hipbuild.toml", 'python = "a\\u0000b"', "at `$.python`\nhint: see hipbuild's docs"),
+        ("hipbuild.toml", 'python = "a\\u0000b"', "in `python`\nhint: for the format, see docs"),
+        ("hipbuild.toml", "[build]", "double brackets"),
+        ("hipbuild.toml", '[[build]]\nrecipe = "x"\npython = [3.11]', "put the value in quotes"),
         ("hipbuild.toml", 'wheelhouse = "loop"', "Too many levels of symbolic links"),
         (
             "hipbuild.toml",
             "[[build]]",
-            "field `recipe` - at `$.build[0]`\nhint: see hipbuild's docs",
+            "field `recipe`, in `build[0]`\nhint: for the format, see docs",
         ),
         ("hipbuild.toml", "jobs\N{NO-BREAK SPACE}= 1", "line 1, column 5"),
         ("hipbuild.toml", "jobs = 1\r\n<<<<<<< HEAD", "line 2, column 1"),

@@ -107,6 +107,17 @@ def test_getting_started(follow, rocm, monkeypatch, tmp_path):
     output = follow("getting-started", changes)
     assert "passed: device code, loading" in output
     assert list(tmp_path.glob("demo/.venv/lib/*/site-packages/saxpy-*+rocm.7.2.gfx90a.*"))
+    assert re.search(r"\n<function saxpy at 0x\w+>\n$", output)
+
+    # The source directory is also called saxpy, and must not be imported in place of the wheel.
+    (last_step,) = (step for step in examples("getting-started") if "hipbuild run" in step)
+    script = f"hipbuild use --remove saxpy && uv sync && {last_step}"
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:{tmp_path}/tools"}
+    ran = subprocess.run(
+        ["bash", "-c", script], cwd=tmp_path / "demo", env=env, capture_output=True, check=False
+    )
+    assert ran.returncode == 1
+    assert ran.stderr.endswith(b"ModuleNotFoundError: No module named 'saxpy'\n")
 
 
 def test_index(follow, publish_to_pypi):

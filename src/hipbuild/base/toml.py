@@ -22,6 +22,14 @@ else:
 T = TypeVar("T")
 
 _MAX_FILE_BYTES = 100 * 10**6
+_TOML_TYPES = {
+    "array": "an array",
+    "bool": "a boolean",
+    "float": "a float",
+    "int": "an integer",
+    "object": "a table",
+    "str": "a string",
+}
 
 
 class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
@@ -100,10 +108,25 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
     except msgspec.ValidationError as error:
         problem, _, location = str(error).partition(" - at `$.")
         expected = _expected_format(info, re.findall(r"[a-z][\w-]*", location))
-        hint = f"see hipbuild's {page} for the format"
+        hint = f"for the format, see {page} in hipbuild's repository"
         if expected and "missing required field" not in problem:
             hint = f"write {expected}"
-        raise InputError(code, f"{origin}: {error}", hint=hint) from error
+        elif re.fullmatch(r"Expected `.*\bstr\b.*`, got `(int|float)`", problem):
+            hint = "put the value in quotes"
+        where = f", in `{location}" if location else ""
+        raise InputError(code, f"{origin}: {_in_toml_terms(problem)}{where}", hint=hint) from error
+
+
+def _in_toml_terms(problem: str) -> str:
+    """Reword msgspec's "Expected `array | null`, got `object`" with the names of TOML's types."""
+
+    def describe(types: str) -> str:
+        names = (name for name in types.split(" | ") if name != "null")
+        return " or ".join(_TOML_TYPES.get(name, name) for name in names)
+
+    pattern = r"(^Expected|, got) `([\w |]+)`"
+    problem = re.sub(pattern, lambda match: f"{match[1].lower()} {describe(match[2])}", problem)
+    return problem.removeprefix("Object ")
 
 
 def _unknown_keys(

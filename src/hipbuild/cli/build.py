@@ -63,7 +63,7 @@ _run_options = option.together(
     click.option(
         "--launcher/--no-launcher",
         default=None,
-        help="Cache compiled code and share it between targets. [default: on]",
+        help="Use hipbuild's compiler launcher, which caches compiled code. [default: on]",
     ),
     click.option("--slurm", is_flag=True, help="Submit the builds as Slurm jobs."),
     option.require_gpu,

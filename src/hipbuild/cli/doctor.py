@@ -65,7 +65,6 @@ def doctor(
         outcome.document["report"] = written
         outcome.lines.append(f"wrote {written}; review it before you share it")
     if failed := [finding for finding in diagnosis.findings if finding.status == "failed"]:
-        message = f"found {pluralize(len(failed), 'problem')}: {failed[0].detail}"
-        if len(failed) > 1:
-            message += "; see above for the others"
-        raise CheckError("faults-found", message, hint=str(failed[0].cure))
+        names = ", ".join(dict.fromkeys(finding.name for finding in failed))
+        message = f"found {pluralize(len(failed), 'problem')}: {names}"
+        raise CheckError("faults-found", message, hint="apply the fix under each failed check")

@@ -66,7 +66,8 @@ def _report(outcome: Outcome, decision: "Decision", *, dry_run: bool) -> None:
     if not decision.changes:
         outcome.lines.append("no changes to any index")
     if decision.undo:
-        outcome.lines.append("nothing was changed" if dry_run else f"to undo it: {decision.undo}")
+        not_applied = "dry run: the changes above were not applied"
+        outcome.lines.append(not_applied if dry_run else f"to undo it: {decision.undo}")
 
 
 def _change_lines(changes: Sequence["Change"]) -> list[str]:

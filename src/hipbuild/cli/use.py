@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         "Selecting torch": ("--torch-index", "--site-torch"),
         "Other actions": ("--upgrade", "--check", "--remove"),
     },
-    epilog="Example: hipbuild use bitsandbytes flash-attn --site-torch",
+    epilog="Example: hipbuild use bitsandbytes --arch MI210",
 )
 @click.argument("names", metavar="[NAME]...", shell_complete=completion.published, nargs=-1)
 @option.path(
@@ -192,12 +192,15 @@ def _summary(used: "UseResult", *, dry_run: bool, verbose: bool) -> list[str]:
     if not (used.diff or used.new_files):
         return [*lines, "nothing to change"]
     if dry_run:
-        return [*lines, "nothing was changed"]
+        return [*lines, "dry run: the changes above were not applied"]
     if not used.install:
         return lines
-    first, *others = used.install
-    prefix = "updated the lock file; " if used.export else ""
-    comment = f"    # {used.groups[0]}" if used.groups else ""
     if used.export and verbose:
         lines.append(f"to export it for pip: {used.export}")
-    return [*lines, f"{prefix}now run: {first}{comment}", *(f"  {line}" for line in others)]
+    if used.groups:
+        choices = zip(used.groups, used.install, strict=True)
+        lines.append("updated the lock file")
+        return [*lines, *(f"for {group}, run: {command}" for group, command in choices)]
+    first, *others = used.install
+    prefix = "updated the lock file; " if used.export else ""
+    return [*lines, f"{prefix}now run: {first}", *(f"  {line}" for line in others)]

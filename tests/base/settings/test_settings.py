@@ -66,7 +66,11 @@ def test_common_encodings_and_line_endings_are_accepted(content):
     ("content", "message", "hint"),
     [
         (b"cache_dir = 'x'", "unknown key cache_dir", "did you mean cache-dir?"),
-        (b"jobs = 'many'", "Expected `int`, got `str` .*jobs", "docs/reference/settings.md"),
+        (
+            b"jobs = 'many'",
+            "expected an integer, got a string, in `jobs`",
+            "docs/reference/settings.md",
+        ),
         (b"schema = 2\nnew = 1", "has schema 2", "upgrade hipbuild"),
         (b"arch = gfx90a", "not valid TOML", "quotes"),
         (b"\n# caf\xe9", "line 2 is not UTF-8", "save the file as UTF-8"),

@@ -143,7 +143,7 @@ class TestTheLock:
     ("text", "cause"),
     [
         ("", "lists nothing to build"),
-        ('[build]\nrecipe = "x"', "Expected `array`"),
+        ('[build]\nrecipe = "x"', "expected an array, got a table, in `build`"),
         ('[[build]]\nrecipes = "x"', "unknown key build.recipes"),
         (f'{ONE}[[build]]\nrecipe = "absent"\narch = "gfx90a"', "no recipe absent"),
         (f"{ONE}options.absent = 1", "absent"),
@@ -154,6 +154,13 @@ def test_an_invalid_matrix_builds_nothing(hipbuild, plain, matrix, wheelhouse, t
     matrix(text)
     assert cause in hipbuild.fails(2, "build")["message"]
     assert not wheelhouse.exists()
+
+
+def test_build_without_a_matrix_suggests_the_wheel_command(hipbuild):
+    Path("hipbuild.toml").unlink()
+    error = hipbuild.fails(2, "build", "tiny.toml", "--arch=MI210")
+    assert error["message"].startswith("there is no hipbuild.toml in ")
+    assert error["hint"].endswith("hipbuild wheel tiny.toml --arch gfx90a")
 
 
 def test_after_fetch_a_copied_cache_builds_with_no_network(

@@ -80,7 +80,7 @@ def test_an_extension_is_merged_with_its_base():
         ('extends = "own.toml"', "extends itself"),
         ('extends = "bitsandbites"', "there is no recipe bitsandbites"),
         ('extends = "bnb"\ncmake.defines.A = 1', "own.toml: unknown key cmake.defines"),
-        ('extends = "bnb"\npatch = "x.patch"', "at `$.patch`"),
+        ('extends = "bnb"\npatch = "x.patch"', "in `patch`"),
         ('extends = "bnb"\nbinary.exclude = ["x"]', "[binary] is not allowed"),
         ('extends = "llama.cpp"\nwheel.tag = "py3-none"', "not allowed in a binary"),
         ('extends = "llama.cpp"\nmake.goals = ["--eval=x"]', "make.goals"),

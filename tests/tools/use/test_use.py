@@ -21,6 +21,19 @@ def lock_torch(version):
 
 @pytest.mark.usefixtures("project")
 class TestChoice:
+    def test_an_empty_wheelhouse_is_reported_before_the_missing_target(self, hipbuild):
+        assert "hipbuild wheel RECIPE" in hipbuild.fails(2, "use", "tiny")["hint"]
+
+    def test_the_build_hint_keeps_the_requested_version(self, hipbuild, plain):
+        for name, expected in {
+            "bitsandbytes==0.50.2": "hipbuild wheel bitsandbytes --ref 0.50.2 ",
+            "gsplat==1.5.2": "hipbuild wheel gsplat==1.5.2 ",
+        }.items():
+            assert expected in hipbuild.fails(3, "use", name, "--arch=gfx90a")["hint"]
+        hipbuild.wheel(plain.recipe())
+        hint = hipbuild.fails(3, "use", "tiny==9", "--arch=gfx90a")["hint"]
+        assert hint.startswith("leave out ==9, or update the source of ")
+
     def test_selects_the_wheel_for_the_gpu(self, hipbuild, add):
         for label, arch in {
             "a": "gfx90a",
@@ -91,7 +104,7 @@ def test_each_target_gets_a_dependency_group(hipbuild, add, project, via):
     result = hipbuild("use", "tiny", "--arch=gfx90a,gfx1100", "--via", via)
     assert "--arch gfx90a,gfx1100 --fat" in result.err
     assert '    # "tiny": mine\n' in project.file.read_text()
-    variable, _, _, *flags = shlex.split(result.out.splitlines()[-1])
+    variable, _, _, *flags = shlex.split(result.out.partition("for gfx1100, run: ")[2])
     assert project.value("tiny.VERSION", *flags, **dict([variable.split("=")])) == "1+rx"
     assert (project.value("tiny.VERSION"), project.value("numpy.VERSION")) == ("1+mi", "numpy 2")
     assert Path(".venv-gfx1100").is_dir()
@@ -221,6 +234,10 @@ class TestProjectFiles:
         error = hipbuild.fails(3, "use", "tiny", "--site-torch")
         assert (error["code"], "picky" in error["detail"]) == ("lock-failed", True)
         assert project.state == before
+
+    def test_an_index_inside_the_project_gets_a_warning(self, hipbuild, project, wheel):
+        Path(".gitignore").unlink()
+        assert "`uv sync --locked` will fail" in hipbuild("use", "tiny", "--via=index").err
 
     def test_a_wheel_that_git_tracks_is_not_copied(self, hipbuild, project, wheel):
         Path(".gitignore").unlink()

@@ -1,6 +1,7 @@
 """Expand a command's arguments, or hipbuild.toml's matrix, into a `BuildSpec` for each artifact."""
 
 import itertools
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -129,11 +130,7 @@ def specs_of_matrix(
 ) -> list[BuildSpec]:
     """Return a spec for each artifact that the project's hipbuild.toml lists for the shard."""
     if not settings.build:
-        raise InputError(
-            "no-matrix",
-            f"{settings.project_dir / FILE_NAME} lists nothing to build",
-            hint='add a table: [[build]], with recipe = "hip-probe" and arch = ["gfx90a"]',
-        )
+        raise _no_matrix(settings.project_dir, shard)
     specs: list[BuildSpec] = []
     # Look up each name separately, so that a misspelled one is reported.
     for names in [[name] for name in shard.names] or [[]]:
@@ -150,6 +147,16 @@ def specs_of_matrix(
     if missing := [target for target in shard.targets if target not in built]:
         raise _not_in_matrix(shard.names, missing)
     return specs
+
+
+def _no_matrix(directory: Path, shard: Shard) -> InputError:
+    message = f"there is no {FILE_NAME} in {directory}"
+    if (directory / FILE_NAME).exists():
+        message = f"{directory / FILE_NAME} lists nothing to build"
+    targets = ",".join(map(str, shard.targets)) or "GPU"
+    command = shlex.join(["hipbuild", "wheel", *(shard.names or ["RECIPE"]), "--arch", targets])
+    hint = f"add a [[build]] table to {FILE_NAME}, or build without one: {command}"
+    return InputError("no-matrix", message, hint=hint)
 
 
 def _not_in_matrix(names: Sequence[str], targets: Sequence[Target]) -> InputError:

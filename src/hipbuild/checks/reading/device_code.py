@@ -97,7 +97,7 @@ def check_binary_targets(
         return Check("targets", "not-run", reason)
     read = " and ".join(pluralize(count, noun) for noun, count in counts.items() if count)
     found = (target for binary in binaries for target in binary.targets)
-    return verdict("targets", problems, f"{format_targets(found)}, in {read}")
+    return verdict("targets", problems, f"{format_targets(found)}, in {read} of GPU code")
 
 
 def _wrong_targets(

@@ -43,6 +43,5 @@ def check_search_paths(
         and not entry.startswith(("$ORIGIN", "${ORIGIN}"))
         and not (allow_usual and _STANDARD_DIRECTORY.fullmatch(entry))
     ]
-    allowed = "standard directories" if allow_usual else "runtime-paths"
-    passed = f"only $ORIGIN and {allowed}, in {pluralize(len(linked), 'file')}"
+    passed = f"no paths from the build machine in {pluralize(len(linked), 'file')}"
     return verdict("runpath", problems, passed)

@@ -80,7 +80,7 @@ def toolchain_runtime(candidate: Candidate, *, is_users: bool = False) -> Runtim
         return None
     toolchain = candidate.provide(())
     if toolchain.private_dir:
-        title = f"the managed ROCm {candidate.rocm} (private loader)"
+        title = f"hipbuild's own ROCm {candidate.rocm}"
         is_users = False
     else:
         title = f"ROCm {candidate.rocm}"

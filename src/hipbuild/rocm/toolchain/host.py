@@ -148,5 +148,5 @@ def identify_library(host: Host, name: str) -> str:
     raise MissingError(
         "missing-library",
         f"the recipe needs {file}, which was not found",
-        hint="install its development package, or load its module",
+        hint="install its development package, or load its environment module",
     )

@@ -67,7 +67,10 @@ def _environment_findings(environment: Environment) -> Iterator[Finding]:
     if environment.is_venv_missing:
         fix = environment.in_project("uv sync" if environment.project else "uv venv")
         venv = environment.uv.venv
-        detail = f"no virtual environment found at {venv}; create one, or specify one with --python"
+        detail = (
+            f"no virtual environment found at {venv}, so the project's packages were not checked; "
+            "create one, or specify one with --python"
+        )
         yield Finding("environment", "warning", detail, fix)
     else:
         python = environment.python

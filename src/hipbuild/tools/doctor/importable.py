@@ -30,6 +30,6 @@ def import_finding(name: str, package: str, loading: Loading, rebuild: str) -> F
         module = loading.artifact.linked[0].name.partition("/")[0].partition(".")[0]
         python = [environment.python.executable, "-c", f"import {module}"]
         command = shell_command("hipbuild", "run", "--", *python)
-        fix = f"{command}  # start your program this way, or install ROCm, or load its module"
+        fix = f"{command}  # start your program this way, install ROCm, or run: module load rocm"
         return Finding(name, "failed", detail, fix)
     return Finding(name, "failed", detail, rebuild)

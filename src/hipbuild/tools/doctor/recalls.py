@@ -41,5 +41,5 @@ def recall_findings(environment: Environment) -> Iterator[Finding]:
         yield Finding(
             _NAME,
             "passed",
-            f"checked {pluralize(len(builds), 'build')}; none is yanked or withdrawn",
+            f"checked {pluralize(len(builds), 'pinned build')}; none is yanked or withdrawn",
         )

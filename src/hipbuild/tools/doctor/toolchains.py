@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipbuild.base import process
+from hipbuild.base import events, process
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.base.settings.model import Settings
 from hipbuild.base.wording import format_list, format_size
@@ -78,9 +78,8 @@ def _examine(
         detail = f"{error.message}; {error.hint}"
         return report, Finding("toolchain", "failed", detail, _fix_for(candidate, settings))
     detail = f"{candidate} passed a test compile for {format_targets(test_targets)}"
-    detail += ", and supports all known targets"
     if unsupported := [name for name in known_processors() if name not in report.targets]:
-        detail += f" except {format_list(unsupported)}"
+        events.info(f"{candidate} cannot compile for {format_list(unsupported)}")
     return report, Finding("toolchain", "passed", detail)
 
 

@@ -54,7 +54,7 @@ class Binding:
             raise MissingError(
                 "cannot-start",
                 f"the programs would fail to start in a clean environment: {problems[0]}",
-                hint="install the missing library, or load its module before `hipbuild install`",
+                hint="install the missing library, or load its environment module first",
             )
 
     def _search_path_for(self, libraries: set[Path]) -> list[str]:

@@ -208,7 +208,7 @@ def _cannot_start_error(chosen: Chosen, failures: Sequence[str]) -> MissingError
         "cannot-start",
         f"{manifest.file} cannot run on this machine: {failures[-1] if failures else absent}",
         detail="\n".join(dict.fromkeys(failures[:-1])),
-        hint="install what is missing, or load its module first; "
+        hint="install what is missing, or load its environment module first; "
         "specify a compatible ROCm with --rocm; "
         "or build it on this machine with `hipbuild binary`",
     )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipbuild.base import process
+from hipbuild.base import events, process
 from hipbuild.base.errors import InputError
 from hipbuild.base.settings.model import Settings
 from hipbuild.rocm.interpreter import Interpreter, find_interpreter
@@ -54,6 +54,7 @@ def prepare(command: Sequence[str], settings: Settings, python_flag: str | None)
         available = [runtime.hip_major for runtime in runtimes_for(python, settings)]
         needs = common_needs(list(rocm_wheels(python, settings.value_cache)), available)
     runtime = runtime_for_command(python, needs, settings)
+    events.info(f"using {runtime}, from {', '.join(map(str, runtime.directories))}")
     return PreparedCommand(program, python, runtime, needs.of("rocm"))
 
 

@@ -273,6 +273,11 @@ class _UseCommand:
         except MissingError as error:
             is_missing = error.code in ("unknown-artifact", "no-fitting-artifact")
             if not (is_missing and self._builder.build_package(name, requirement.specifier)):
+                if is_missing and requirement.specifier and self._builder.recipe(name):
+                    hint = self._builder.hint(name, requirement.specifier)
+                    raise MissingError(
+                        error.code, error.message, hint=hint, detail=error.detail
+                    ) from error
                 raise
             return requirement, self._choose(requirement, upgrade=self.request.upgrade)
         if len(picks) > 1 and self._builder.build_package(name, requirement.specifier):
@@ -281,13 +286,13 @@ class _UseCommand:
             raise MissingError(
                 "no-fitting-artifact",
                 f"this project requires a single {name} wheel for {format_targets(self.gpus)}",
-                hint=self._builder.hint(name),
+                hint=self._builder.hint(name, requirement.specifier),
             )
         if len(picks) > 1:
             events.note(
-                f"{name} has one dependency group per target, and a plain `uv run` installs the "
-                f"{picks[0].gpus[0]} wheel. A single wheel for all targets is safer; "
-                f"{self._builder.hint(name)}"
+                f"uv installs the {picks[0].gpus[0]} wheel of {name} by default, even on a "
+                f"{picks[1].gpus[0]} machine. To get one wheel for all targets, run: "
+                f"{self._builder.command(name, requirement.specifier)}"
             )
         return requirement, picks
 
@@ -304,7 +309,7 @@ class _UseCommand:
             runtime=runtimes[0] if runtimes else None,
             torch_may_change=bool(self.torch.index),
             may_mix_releases=self.request.mixed_releases,
-            build_hint=self._builder.hint(name),
+            build_hint=self._builder.hint(name, requirement.specifier),
             requested=requirement.specifier,
             bounds=self.project.user_bounds(name),
         )

@@ -63,7 +63,7 @@ def open_image(reference: str, settings: Settings, *, update: bool, may_pull: bo
         raise MissingError(
             "missing-program",
             f"--image requires {' or '.join(names)} on PATH",
-            hint="install a container engine, or load its module",
+            hint="install a container engine, or load its environment module",
         )
     kind = _Apptainer if Path(program).name in ("apptainer", "singularity") else _Oci
     return kind.open(program, reference, settings, update, may_pull and not settings.offline)

@@ -44,9 +44,10 @@ class Builder:
     confirm: Callable[[str], bool]
     dry_run: bool
 
-    def command(self, name: str) -> str:
+    def command(self, name: str, specifier: SpecifierSet) -> str:
         """Return a shell command that builds the package, after installing torch if necessary."""
-        arguments = ["hipbuild", "wheel", self.argument(name), "--arch"]
+        what = self._versioned(name, specifier) or [self.argument(name)]
+        arguments = ["hipbuild", "wheel", *what, "--arch"]
         arguments.append(",".join(map(str, self.gpus)))
         if len(self.gpus) > 1:
             arguments.append("--fat")
@@ -63,16 +64,16 @@ class Builder:
 
     def build_package(self, name: str, specifier: SpecifierSet) -> bool:
         """Build a package if it has a recipe and the user agrees. Return whether it was built."""
-        recipe = self._recipe(name)
+        recipe = self.recipe(name)
         if not recipe:
             return False
         if is_buildable_path(recipe):
-            return bool(self.build(recipe))
+            (argument,) = self._versioned(name, specifier) or [recipe]
+            return bool(self.build(argument))
         file = recipe_named(recipe, self.settings.recipe_dirs)
         if file and file.recipe.source.pypi:
             return bool(self.build(f"{recipe}{specifier}"))
-        ref = next((clause.version for clause in specifier if clause.operator == "=="), None)
-        return bool(file and self.build(recipe, ref))
+        return bool(file and self.build(recipe, _exact_version(specifier)))
 
     def build(self, recipe: str, ref: str | None = None) -> str | None:
         """Ask the user whether to build a recipe or source tree, and build it if they agree.
@@ -119,20 +120,46 @@ class Builder:
 
     def argument(self, name: str) -> str:
         """Return the argument of `hipbuild wheel` that a hint should show for a package."""
-        return self._recipe(name) or placeholder_for(name)
+        return self.recipe(name) or placeholder_for(name)
 
-    def hint(self, name: str) -> str:
+    def hint(self, name: str, specifier: SpecifierSet) -> str:
         """Return how to build a missing package. Offer --build only if that would build it."""
-        command = self.command(name)
-        if not self._recipe(name):
+        command = self.command(name, specifier)
+        if not self.recipe(name):
             return f"hipbuild cannot find the recipe of {name}, so build it yourself: {command}"
+        versions = [build.version for build in self.reader.builds_of(name)]
+        is_other_version = versions and not any(specifier.filter(versions, prereleases=True))
+        if is_other_version and not self._versioned(name, specifier):
+            return (
+                f"leave out {specifier}, or update the source of {self.argument(name)} "
+                f"to a matching version and run: {command}"
+            )
         if self.dry_run:
             return f"--dry-run never builds, so build it first: {command}"
         if not isinstance(self.reader.root, Path):
             return f"build it, and push it to that wheelhouse: {command}"
         return f"add --build, or build it: {command}"
 
-    def _recipe(self, name: str) -> str | None:
+    def _versioned(self, name: str, specifier: SpecifierSet) -> list[str] | None:
+        """Return the arguments of `hipbuild wheel` that select the requested version of a package.
+
+        Return None if no version is requested, or if only the source can determine it.
+        """
+        recipe = self.recipe(name)
+        if not (recipe and specifier) or "+" in str(specifier):
+            return None
+        if recipe.startswith("pypi:"):
+            return [f"pypi:{name}{specifier}"]
+        if is_buildable_path(recipe):
+            return None
+        file = recipe_named(recipe, self.settings.recipe_dirs)
+        if file and file.recipe.source.pypi:
+            return [f"{recipe}{specifier}"]
+        ref = _exact_version(specifier)
+        return [recipe, "--ref", ref] if file and file.recipe.source.git and ref else None
+
+    def recipe(self, name: str) -> str | None:
+        """Return the argument of `hipbuild wheel` that builds a package, if it is known."""
         previous = self._earlier_build(name)
         if not (previous and previous.recipe):
             return find_argument(name, self.settings)
@@ -140,6 +167,10 @@ class Builder:
         if previous.variant.source.startswith("pypi ") and not has_recipe:
             return f"pypi:{name}=={previous.version.partition('+')[0]}"
         return find_argument(name, self.settings, recipe=previous.recipe)
+
+
+def _exact_version(specifier: SpecifierSet) -> str | None:
+    return next((clause.version for clause in specifier if clause.operator == "=="), None)
 
 
 def is_buildable_path(text: str) -> bool:

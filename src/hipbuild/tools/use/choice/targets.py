@@ -41,15 +41,18 @@ def likely_targets(
             f"--arch was not specified; using the wheelhouse's wheels for {format_targets(common)}"
         )
         return common
-    available = ""
-    if all_builds:
-        available = (
-            f"; the wheelhouse has wheels for {format_targets(_common_targets([all_builds]))}"
+    if not all_builds:
+        raise InputError(
+            "no-target",
+            "the wheelhouse has no such wheel, and no target was specified to build one for",
+            hint="build it first with `hipbuild wheel RECIPE --arch GPU`, "
+            "or specify another --wheelhouse",
         )
+    available = format_targets(_common_targets([all_builds]))
     raise InputError(
         "no-target",
         "no target was specified, and no AMD GPU was found on this machine",
-        hint=f"specify the project's GPUs with --arch{available}",
+        hint=f"specify the project's GPUs with --arch; the wheelhouse has wheels for {available}",
     )
 
 

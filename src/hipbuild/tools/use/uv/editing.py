@@ -263,9 +263,9 @@ def _remainder_of_source(source: Table, project: Pyproject, name: str) -> list[T
         if Place() in users:
             raise InputError(
                 "bad-project",
-                f"the project has a single source for {name}, but {place} needs a different one",
-                detail=str(source),
-                hint=f"move {name} from project.dependencies to the extras or groups that need it",
+                f"{name} is already a main dependency, so {place} cannot have its own wheel",
+                hint=f"if `use` added it, run `hipbuild use --remove {name}` first; otherwise, "
+                "move it from project.dependencies to the extras or groups that need it",
             )
         return [source | other.keys for other in dict.fromkeys(users)]
     if place.marker and not machines_of(scope.marker) <= machines_of(place.marker):

@@ -205,6 +205,11 @@ class UvProject(UserProject):
                     f"git ignores {location}, so this index will be missing from clones. "
                     "Use a shared wheelhouse, or --via path"
                 )
+            else:
+                events.warn(
+                    "the index is inside the project, so `uv sync --locked` will fail in other "
+                    "clones. Use a shared wheelhouse, or --via path"
+                )
         name = project.ensure_index(url, OWN_INDEX_PREFIX + re.sub(r"[^a-z0-9]", "-", pick.index))
         self._add_credentials(name, str(location))
         return {"index": name}
@@ -319,7 +324,8 @@ class UvProject(UserProject):
                 undo.undo(project, name)
             elif not undo.note_for(self._original, name):
                 message = f"`use` has not added {name} to this project"
-                raise InputError("bad-usage", message, hint=suggest(name, noted))
+                hint = suggest(name, noted) if noted else "there is nothing to remove"
+                raise InputError("bad-usage", message, hint=hint)
         editing.arrange_target_groups(project, [])
         undo.drop_unused(self._original, project)
         file = self.edits.root / ".python-version"
