@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -133,7 +134,7 @@ def test_spirv_and_external_code_are_reported(hipbuild, built):
     ran = hipbuild("inspect", "s.co", "split.so", "--arch", "gfx90a")
     assert ran.status == 0
     assert "s.co on gfx90a: depends (it is SPIR-V" in ran.out
-    assert "targets  external" in ran.out
+    assert re.search("targets +external, in kpack files", ran.out)
     assert "split.so on gfx90a: unknown" in ran.out
 
 

@@ -41,8 +41,9 @@ _REJECTED_ARGUMENT = re.compile(
 )
 # Only the backend reports errors in inline assembly, and calls of functions marked `error`.
 _NEEDS_BACKEND = re.compile(rb' asm (?:[a-z]+ )*"[^"]|"dontcall-error"')
-# Read at startup, because the launcher may redirect its standard error later.
-_OWN_ERRORS = os.fstat(2).st_ino
+# Read at startup, because the launcher may redirect its standard error later. hipbuild itself
+# imports this module too, and its standard error may be closed.
+_OWN_ERRORS = os.fstat(2).st_ino if sys.stderr else None
 
 
 def applies_to(command: Command, setup: Setup) -> bool:
