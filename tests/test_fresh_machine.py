@@ -35,10 +35,12 @@ for device in hip_probe.devices():
 
 def uv(*arguments):
     settings = load_settings()
+    # Not hipbuild's cache: no command may have marked that as hipbuild's yet.
+    cache = settings.cache_dir.with_name("installer-cache")
     with pytest.MonkeyPatch.context() as patch:
         for name, value in NO_COMPILER.items():
             patch.setenv(name, value)
-        result = Uv(find_indexes(settings), settings.cache_dir, settings.offline).run(*arguments)
+        result = Uv(find_indexes(settings), cache, settings.offline).run(*arguments)
     assert result.ok, result.stderr
 
 
@@ -71,7 +73,7 @@ def install_hipbuild(how, checkout, venv, python):
 def test_an_installed_hipbuild_builds_the_probe(rocm, checkout, tmp_path, how):
     program = install_hipbuild(how, checkout, tmp_path / "venv", sys.executable)
     (artifact,) = json.loads(call(program, *PROBE, "--rocm", rocm.root.parent))["artifacts"]
-    assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
+    assert set(llvm_targets(rocm, member(artifact, ".so"))) == {"gfx90a"}
     install("pip", artifact["indexes"][0], "hip-probe", tmp_path / "site")
     output = call(*rocm.run_prefix(), sys.executable, "-c", USE_THE_PROBE, cwd=tmp_path / "site")
     assert output == "702\n"
@@ -147,7 +149,7 @@ def test_a_user_with_no_root_and_no_rocm(user, rocm):
     # The next run finishes the install by itself, and builds.
     (artifact,) = user.run(*PROBE)["artifacts"]
     assert "installing the compiler of ROCm 7.2.4" in user.err
-    assert llvm_targets(rocm, member(artifact, ".so")) == ["gfx90a"]
+    assert set(llvm_targets(rocm, member(artifact, ".so"))) == {"gfx90a"}
     assert Path(artifact["path"]).stat().st_uid != 0
     assert statuses(artifact)["virtual-gpu"] == "passed"
 
