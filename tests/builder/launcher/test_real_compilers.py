@@ -93,18 +93,18 @@ def test_a_library_has_plain_clangs_code_thin_fat_and_after_an_edit(build, combi
     thin = build("gfx90a", step="cmake")
     assert f"clang version {combination.clang}.".encode() in thin.library
     assert thin.passes("whole") == []
-    assert loaded_code(thin.artifact) == (["gfx90a"], 3)
+    assert loaded_code(thin.artifact) == (["gfx90a"], 2)
 
     fat = build("gfx90a gfx1100", step="cmake")
     assert fat.passes("compiled") == [f"gfx1100 {file}" for file in FILES]
     assert fat.machine_code("gfx90a") == thin.machine_code("gfx90a")
-    assert loaded_code(fat.artifact) == (["gfx1100", "gfx90a"], 3)
+    assert loaded_code(fat.artifact) == (["gfx1100", "gfx90a"], 2)
 
     Path("passes/include/rdna.h").write_text("#define BONUS 2\n")
     edited = build("gfx90a gfx1100", step="cmake")
     assert edited.passes("compiled") == ["gfx1100 first.hip"]
     assert edited.machine_code("gfx1100") != fat.machine_code("gfx1100")
-    assert loaded_code(edited.artifact) == (["gfx1100", "gfx90a"], 3)
+    assert loaded_code(edited.artifact) == (["gfx1100", "gfx90a"], 2)
 
     plain = build("gfx90a gfx1100", "--no-launcher", step="cmake")
     for target in ("gfx90a", "gfx1100"):
@@ -116,7 +116,7 @@ def test_make_and_hipcc_give_plain_clangs_code(build):
     split = build("gfx90a")
     assert split.passes("whole") == []
     assert split.machine_code("gfx90a") == build("gfx90a", "--no-launcher").machine_code("gfx90a")
-    assert loaded_code(split.artifact) == (["gfx90a"], 3)
+    assert loaded_code(split.artifact) == (["gfx90a"], 2)
 
 
 @on(COMBINATIONS, always=("clang-19", "managed"))

@@ -343,9 +343,10 @@ def test_different_files_with_the_same_key_are_reported(hipbuild, plain):
 def test_non_utf_8_input_is_rejected_with_its_name(hipbuild, plain, monkeypatch):
     recipe, word = plain.recipe(OPTION), os.fsdecode(b"caf\xe9")
     assert (
-        "option text is not UTF-8" in hipbuild.wheel_fails(2, recipe, f"-otext={word}")["message"]
+        "option text is not valid UTF-8"
+        in hipbuild.wheel_fails(2, recipe, f"-otext={word}")["message"]
     )
-    assert "--ref is not UTF-8" in hipbuild.wheel_fails(2, recipe, "--ref", word)["message"]
+    assert "--ref is not valid UTF-8" in hipbuild.wheel_fails(2, recipe, "--ref", word)["message"]
     monkeypatch.setenv("WORD", word)
     monkeypatch.setenv("HIPBUILD_PASS_ENV", "WORD")
-    assert "variable WORD is not UTF-8" in hipbuild.wheel_fails(2, recipe)["message"]
+    assert "variable WORD is not valid UTF-8" in hipbuild.wheel_fails(2, recipe)["message"]
