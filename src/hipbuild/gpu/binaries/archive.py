@@ -63,7 +63,9 @@ def members(path: Path) -> Iterator[Iterator[Member]]:
         with ExitStack() as stack:
             head = _head(path)
             if head.startswith(_ZIP_MAGICS):
-                listed = _zip_members(stack.enter_context(zipfile.ZipFile(path)))
+                # Given a path, zipfile would keep the file open while any member is unclosed.
+                file = stack.enter_context(path.open("rb"))
+                listed = _zip_members(stack.enter_context(zipfile.ZipFile(file)))
                 yield iter(list(_within_limits(listed, packed)))
             else:
                 yield _within_limits(_tar_members(_open_tar(path, head, stack), packed), packed)
