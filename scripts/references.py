@@ -58,9 +58,7 @@ def commands() -> None:
     print("## Shared options\n")
     _print_options(option for _, option in sorted(shared.items()))
     for name, command in found.items():
-        # click keeps the help option that it makes for the first context, so that must know -h.
-        context = click.Context(command, **app.context_settings)
-        arguments = command.collect_usage_pieces(context)[1:]
+        arguments = command.collect_usage_pieces(click.Context(command))[1:]
         example = str(command.epilog).removeprefix("Example: ")
         print(f"## {name}\n")
         if arguments:

@@ -35,7 +35,7 @@ def test_no_summary_is_truncated_at_80_columns(hipbuild, group):
 )
 def test_sections_list_every_flag_once(hipbuild, name):
     listed = re.findall(
-        r"(?m)^  (?:-\w, )?(--[\w-]+)", hipbuild(name, "-h").out.partition(":\n")[2]
+        r"(?m)^  (?:-\w, )?(--[\w-]+)", hipbuild(name, "--help").out.partition(":\n")[2]
     )
     flags = [flag for option in app.commands[name].params for flag in option.opts if "--" in flag]
     assert sorted(listed) == sorted([*flags, "--help"])
