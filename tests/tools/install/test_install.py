@@ -51,7 +51,7 @@ def started(program, *arguments, **variables):
 def test_the_managed_rocm_is_used_if_the_machine_has_none(archive, install, prefix):
     installed = install()
     assert (installed["programs"], installed["override"]) == (["tool"], None)
-    assert "managed" in installed["rocm"]
+    assert installed["rocm"].startswith("hipbuild's own ROCm")
     seen = started(prefix / "bin/tool", "two words", "")
     assert Path(seen.pop("self")).name == "tool"
     assert seen == {"gpus": "0", "override": "none", "arguments": "2", "child": "0"}
@@ -69,7 +69,7 @@ def test_the_machines_rocm_is_preferred_even_if_a_module_provides_it(
 def test_a_rocm_with_a_missing_symbol_is_skipped(archive, install, compiler, monkeypatch):
     compiler.cpp("libamdhip64.so.7", "")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(compiler.folder))
-    assert "managed" in install()["rocm"]
+    assert install()["rocm"].startswith("hipbuild's own ROCm")
 
 
 def test_an_rx_6700_xt_gets_its_siblings_build(archive, install, prefix):
