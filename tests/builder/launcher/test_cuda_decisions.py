@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from hipbuild.builder.launcher.cuda import layer, nvcc
-from hipbuild.builder.plan.cuda_layer import HIPIFY_HOOK
+from hipbuild.builder.launcher.cuda.settings import Layer
 from hipbuild.builder.steps.cuda_layer import install_layer, join_launch_brackets
+from hipbuild.builder.steps.injection import INJECTED
 
 FAST = "-fgpu-flush-denormals-to-zero -fno-hip-fp32-correctly-rounded-divide-sqrt"
 
@@ -106,7 +107,7 @@ def install(tmp_path, texts):
         (tmp_path / "project" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "project" / name).write_text(text)
     install_layer(tmp_path, tmp_path / "project", tmp_path, standard=17, vouched=[], targets=[])
-    return layer.Layer(**json.loads((tmp_path / "tools/cuda-compat/layer.json").read_text()))
+    return Layer(**json.loads((tmp_path / "tools/cuda-compat/layer.json").read_text()))
 
 
 def test_included_files_are_followed_whatever_their_suffix(tmp_path):
@@ -153,5 +154,5 @@ def test_host_code_that_gets_the_wavefronts_size_is_found(texts, expected, tmp_p
 def test_hipify_gives_two_sources_different_names(tmp_path, source, torchs_name, expected):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/op_cuda.cu").touch()
-    distinct_path = runpy.run_path(str(HIPIFY_HOOK))["_distinct_path"]
+    distinct_path = runpy.run_path(str(INJECTED / "hipbuild_hipify.py"))["_distinct_path"]
     assert distinct_path(lambda _: torchs_name, tmp_path, source) == expected

@@ -14,8 +14,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from hipbuild.builder.launcher import check_only, cuda
+from hipbuild.builder.launcher import check_only
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
+from hipbuild.builder.launcher.cuda.settings import DIRECTORY as LAYER_DIRECTORY
 from hipbuild.builder.launcher.depfile import escaped, write_depfile
 from hipbuild.builder.launcher.flags import without_inherited_debug_info
 from hipbuild.builder.launcher.passes import exit_status
@@ -41,7 +42,7 @@ def main() -> int:
             # A wrapper such as hipcc. It runs clang through the launcher again.
             os.execvp(program, [program, *arguments])
         compiler = Compiler(*setup.compilers[program], setup_for_try_compile(setup, arguments))
-        if not Path(setup.workspace, cuda.DIRECTORY).exists():
+        if not Path(setup.workspace, LAYER_DIRECTORY).exists():
             return _launch(compiler, arguments)
         # Compiling the layer's regular expressions adds a quarter to the launcher's startup time.
         from hipbuild.builder.launcher.cuda import layer  # noqa: PLC0415

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from hipbuild.base import files
 from hipbuild.base.toml import parse_toml
-from hipbuild.builder.launcher.cuda import DIRECTORY
 from hipbuild.builder.launcher.cuda.code import blank_comments_and_literals
-from hipbuild.builder.launcher.cuda.layer import WARNING, Layer
-from hipbuild.builder.plan.cuda_layer import HEADERS, HIPIFY_HOOK
+from hipbuild.builder.launcher.cuda.settings import DIRECTORY, WARNING, Layer
+from hipbuild.builder.plan.cuda_layer import HEADERS
 from hipbuild.builder.steps.diagnostics import Location, SourceMap
 from hipbuild.builder.steps.environment import BuildEnvironment
+from hipbuild.builder.steps.injection import inject
 
 _HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
 _SUFFIXES = (*_HOST_SUFFIXES, ".cu", ".cuh", ".hip", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc")
@@ -100,7 +100,12 @@ def install_layer(
         targets=targets,
     )
     (directory / "layer.json").write_text(json.dumps(layer._asdict()))
-    _install_hipify_hook(site_packages, _files_to_hipify(project, texts))
+    inject(
+        "hipbuild_hipify",
+        target="torch.utils.hipify.hipify_python",
+        settings=_files_to_hipify(project, texts),
+        site_packages=site_packages,
+    )
 
 
 def join_launch_brackets(text: str) -> str:
@@ -234,10 +239,3 @@ def _files_to_hipify(project: Path, texts: dict[Path, str]) -> list[str]:
     while more := {name for name in includes.keys() - needed if includes[name] & needed}:
         needed |= more
     return sorted(needed)
-
-
-def _install_hipify_hook(site_packages: Path, names: list[str]) -> None:
-    module = site_packages / HIPIFY_HOOK.name
-    shutil.copyfile(HIPIFY_HOOK, module)
-    module.with_suffix(".json").write_text(json.dumps(names))
-    module.with_suffix(".pth").write_text(f"import {module.stem}; {module.stem}.install()\n")

@@ -1,12 +1,11 @@
 """Fake ROCm's and torch's GPU detection, so that a build sees its targets as installed GPUs."""
 
-import json
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hipbuild.base import files
+from hipbuild.builder.steps.injection import inject
 from hipbuild.gpu.targets.catalog import Processor, is_listed, processors
 from hipbuild.gpu.targets.compatibility import members_of
 from hipbuild.gpu.targets.target import Target
@@ -14,7 +13,6 @@ from hipbuild.rocm.toolchain.model import Toolchain
 
 TARGET_LIST = "target.lst"
 """AMD's rocm_agent_enumerator reads this file if ROCM_TARGET_LST points to it."""
-_TORCH_HOOK = Path(__file__).parent / "injected/hipbuild_torch_gpus.py"
 _FAKE_CUDA_VERSION = "12.8"
 _FAKE_NVCC = f"""#!/bin/sh
 case "$*" in -V | --version)
@@ -53,10 +51,8 @@ def install_gpu_tools(
 
 def show_targets_to_torch(targets: Sequence[Target], site_packages: Path) -> None:
     """Make `torch.cuda` report one GPU for each target, in the venv that has `site_packages`."""
-    module = site_packages / _TORCH_HOOK.name
-    shutil.copyfile(_TORCH_HOOK, module)
-    module.with_suffix(".json").write_text(json.dumps([*map(_device_properties, targets)]))
-    module.with_suffix(".pth").write_text(f"import {module.stem}; {module.stem}.install()\n")
+    gpus = [_device_properties(target) for target in targets]
+    inject("hipbuild_torch_gpus", target="torch", settings=gpus, site_packages=site_packages)
 
 
 def install_fake_cuda(directory: Path) -> None:

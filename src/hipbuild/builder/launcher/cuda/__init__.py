@@ -2,6 +2,3 @@
 
 The layer's headers are in csrc/cuda_compat. This package chooses which of them each compile gets.
 """
-
-DIRECTORY = "tools/cuda-compat"
-"""The CUDA compatibility layer's path in a workspace. It exists only if the build uses it."""

@@ -20,35 +20,17 @@ from typing import NamedTuple
 
 from hipbuild.builder.launcher.check_only import compile_flags
 from hipbuild.builder.launcher.command import Command, SourceFile, expand_response_files
-from hipbuild.builder.launcher.cuda import DIRECTORY, branches, guard, needs, nvcc
+from hipbuild.builder.launcher.cuda import branches, guard, needs, nvcc
 from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, CodeLine
 from hipbuild.builder.launcher.cuda.guard import Hazard
+from hipbuild.builder.launcher.cuda.settings import DIRECTORY, WARNING, Layer
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
-
-WARNING = "wavefront"
-"""The word that starts a line in the launcher's journal if the line is a wavefront warning."""
 
 _MAX_ERRORS = 8
 _EMPTIED = "this #if removes the whole body, because HIP does not define __CUDA_ARCH__"
 # The paths in a workspace that are not the project's code.
 _NOT_OWN = re.compile(r"(toolchain|tools|launcher)/|.*/torch/include/")
-
-
-class Layer(NamedTuple):
-    """The CUDA compatibility layer's settings for one build, written by `steps/cuda_layer.py`."""
-
-    directory: str
-    standard: int
-    """The oldest C++ standard that torch's headers support, such as 20."""
-    intrinsics: list[str]
-    arithmetic: list[str]
-    macros: dict[str, str]
-    host_queries: list[tuple[str, int, str]]
-    """The file, line and text of each place where the project asks a GPU for its wavefront size."""
-    vouched: list[str]
-    targets: list[str]
-    """The build's GPU targets, used if a compile command specifies none."""
 
 
 class _LayerPart(NamedTuple):

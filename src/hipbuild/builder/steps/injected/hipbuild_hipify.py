@@ -2,9 +2,6 @@
 
 hipify copies `cuda/` to `hip/`, but only the files that have one of a few suffixes and that are
 included with exactly the spelling `#include "name"`. The copies then cannot find the others.
-
-hipbuild copies this module into a build's venv, where a .pth file calls `install`. It may use only
-the standard library.
 """
 
 import functools
@@ -12,14 +9,10 @@ import inspect
 import json
 import re
 import shutil
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Optional
+from typing import Any
 
-_HIPIFY = "torch.utils.hipify.hipify_python"
 # A library that supports both vendors may have a branch for nvcc that demands a CUDA version, and
 # then one for HIP. hipify sends HIP into the first, where it stops at the #error.
 _SHADOWED_HIP_BRANCH = re.compile(
@@ -32,28 +25,9 @@ _SHADOWED_HIP_BRANCH = re.compile(
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+\w")
 
 
-def install() -> None:
-    """Register an import hook that patches torch's hipify module when it is imported."""
-    sys.meta_path.insert(0, _HipifyFinder())
-
-
-class _HipifyFinder:
-    def find_spec(
-        self, name: str, path: Optional[Sequence[str]], target: Optional[ModuleType] = None
-    ) -> Optional[ModuleSpec]:
-        spec = PathFinder.find_spec(name, path, target) if name == _HIPIFY else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_change(module: ModuleType) -> None:
-                execute(module)
-                _change(vars(module))
-
-            spec.loader.exec_module = execute_and_change  # type: ignore[method-assign]
-        return spec
-
-
-def _change(names: dict[str, Any]) -> None:
+def patch(module: ModuleType) -> None:
+    """Patch `torch.utils.hipify.hipify_python`."""
+    names = vars(module)
     wanted = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
     original, hip_path_of = names["hipify"], names.get("get_hip_file_path")
 

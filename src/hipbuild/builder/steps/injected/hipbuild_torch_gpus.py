@@ -1,42 +1,20 @@
-"""Make torch.cuda describe the build's targets instead of this machine's GPUs.
-
-hipbuild copies this module into a build's venv, where a .pth file calls `install`. It may use only
-the standard library. torch is changed in memory, and only once the build imports it.
-"""
+"""Make torch.cuda describe the build's targets instead of this machine's GPUs."""
 
 import importlib
 import json
 import os
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Optional
 
 
-def install() -> None:
-    """Register an import hook that patches `torch.cuda` when torch is imported."""
-    sys.meta_path.insert(0, _TorchFinder())
-
-
-class _TorchFinder:
-    def find_spec(
-        self, name: str, path: Optional[Sequence[str]], target: Optional[ModuleType] = None
-    ) -> Optional[ModuleSpec]:
-        spec = PathFinder.find_spec(name, path, target) if name == "torch" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_change(module: ModuleType) -> None:
-                execute(module)
-                if hasattr(module, "cuda"):
-                    vars(module.cuda).update(_answers())
-                if toolkit := os.environ.get("HIPBUILD_FAKE_CUDA"):
-                    _show_fake_cuda(toolkit)
-
-            spec.loader.exec_module = execute_and_change  # type: ignore[method-assign]
-        return spec
+def patch(torch: ModuleType) -> None:
+    """Patch the module `torch`."""
+    if hasattr(torch, "cuda"):
+        vars(torch.cuda).update(_answers())
+    if toolkit := os.environ.get("HIPBUILD_FAKE_CUDA"):
+        _show_fake_cuda(toolkit)
 
 
 def _show_fake_cuda(toolkit: str) -> None:
