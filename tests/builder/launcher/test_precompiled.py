@@ -240,6 +240,19 @@ def test_a_project_may_override_a_headers_default_macro(compile_pass, rocm, is_c
     assert compiled == Path("plain.o").read_bytes()
 
 
+@pytest.mark.parametrize("victim", [1, 2, 3])
+def test_a_killed_preprocessor_fails_the_compile(compile_pass, tmp_path, victim):
+    """Continuing without the header would make the object depend on the free memory."""
+    runs = tmp_path / "runs"
+    script = f"""#!/bin/sh
+    case " $* " in *" -E "*) echo >> {runs}; [ $(wc -l < {runs}) = {victim} ] && kill -9 $$; esac
+    exec g++ "$@"
+    """
+    write_script(tmp_path / "compiler", script)
+    with pytest.raises(OSError, match="Killed"):
+        compile_pass(str(tmp_path / "compiler"), "", "#include <lib.h>")
+
+
 def test_a_hard_link_made_during_the_compile_does_not_disable_the_header(packages, tmp_path):
     """uv links one torch into many venvs, and each link changes the files' status times."""
     header, compiler = tmp_path / "library/heavy/all.h", tmp_path / "g++"

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from hipbuild.builder.launcher import store
 from hipbuild.builder.launcher.back_half import FRONT_FLAGS, compile_ir, digest_of_ir
 from hipbuild.builder.launcher.depfile import depfile_flags, read_depfile
-from hipbuild.builder.launcher.precompiled import KILLED, OUT_OF_RESOURCES, Header, header_for
+from hipbuild.builder.launcher.driver import ran_out_of_resources
+from hipbuild.builder.launcher.precompiled import Header, header_for
 from hipbuild.builder.launcher.prefix import choose_prefix
 from hipbuild.builder.launcher.relocation import VIRTUAL_WORKSPACE
 from hipbuild.builder.launcher.scan import Scan, scan
@@ -174,7 +175,7 @@ def _is_conclusive(result: PassResult) -> bool:
 
     Returns False if a failure may be due to the precompiled header or to a compiler crash.
     """
-    if result.status in (0, *KILLED) or OUT_OF_RESOURCES.search(result.messages):
+    if result.status == 0 or ran_out_of_resources(result.status, result.messages):
         return True
     is_in_source = _ERROR_IN_SOURCE.search(result.messages)
     return bool(is_in_source) and not _UNUSABLE_HEADER.search(result.messages)

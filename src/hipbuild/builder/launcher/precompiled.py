@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.builder.launcher import header_store, relocation
+from hipbuild.builder.launcher.driver import check_resources
 from hipbuild.builder.launcher.flags import COMPILING_WITH_VALUE
 from hipbuild.builder.launcher.prefix import Include, leaves_pragma_open, outline
 from hipbuild.builder.launcher.scan import Scan, Section, Stamp, preprocess, stamp_of, text_of
@@ -30,11 +31,7 @@ _MACRO_DEFINITION = re.compile(rb"\n#(?:define|undef) .*")
 _BLANK_LINES = re.compile(rb"\n\s+")
 _ASKS_FOR_FILE_NAME = re.compile(rb"__builtin_(FILE|source_location)")
 _DIRECTORY_FLAG = re.compile(r"-(?:I|isystem|iquote|idirafter)(.+)", re.DOTALL)
-OUT_OF_RESOURCES = re.compile(
-    rb"Killed|No space left|quota exceeded|out of memory|memory exhausted"
-)
 _ATTEMPTS = 5
-KILLED = (-9, 128 + 9)
 
 
 class _Content(NamedTuple):
@@ -124,11 +121,7 @@ class Header(NamedTuple):
 
     def _run(self, command: list[str]) -> bool:
         result = subprocess.run(command, capture_output=True, check=False)
-        is_out_of_resources = result.returncode in KILLED or OUT_OF_RESOURCES.search(result.stderr)
-        # Continuing without the header would make the object depend on free memory or disk space.
-        if result.returncode and is_out_of_resources:
-            reason = os.fsdecode(result.stderr).strip() or "Killed"
-            raise OSError(f"failed to precompile {self.names[-1]}: {reason}")
+        check_resources(result, f"precompile {self.names[-1]}")
         return result.returncode == 0
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from hipbuild.builder.launcher.assembly import may_read_a_file
 from hipbuild.builder.launcher.depfile import depfile_flags, read_depfile
-from hipbuild.builder.launcher.driver import split_command
+from hipbuild.builder.launcher.driver import check_resources, split_command
 from hipbuild.builder.launcher.setup import Setup
 
 _COMPILER_VARIABLES = re.compile(r"CCC_OVERRIDE_OPTIONS|COMPILER_PATH|GCC_EXEC_PREFIX")
@@ -110,6 +110,7 @@ def preprocess(command: list[str], source: list[str], directory: Path) -> Prepro
     # Through a pipe, the text would come in a thousand small pieces.
     with tempfile.TemporaryFile(dir=directory) as text:
         result = subprocess.run(arguments, stdout=text, stderr=subprocess.PIPE, check=False)
+        check_resources(result, f"preprocess {source[-1]}")
         text.seek(0)
         pieces = [b"", *_LINE_MARKER.split(b"\n" + text.read())]
     sections = list(map(Section, pieces[::2], pieces[1::2]))

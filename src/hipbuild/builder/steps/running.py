@@ -54,7 +54,9 @@ class _Step:
             def on_line(line: str) -> None:
                 write(line)
                 if status := _NINJA_STATUS.match(line):
-                    advance(int(status[1]), int(status[2]))
+                    done, total = int(status[1]), int(status[2])
+                    # A step may continue long after one of its Ninja or Cython runs has finished.
+                    advance(*((done, total) if done < total else (0, None)))
                 if self.command[0] == "make" and line.startswith(_MAKE_HAS_FAILED):
                     raise _MakeFailedError
 

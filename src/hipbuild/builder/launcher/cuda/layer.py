@@ -24,6 +24,7 @@ from hipbuild.builder.launcher.cuda import branches, guard, needs, nvcc
 from hipbuild.builder.launcher.cuda.code import COMMAND_LINE, Code, CodeLine
 from hipbuild.builder.launcher.cuda.guard import Hazard
 from hipbuild.builder.launcher.cuda.settings import DIRECTORY, WARNING, Layer
+from hipbuild.builder.launcher.driver import check_resources
 from hipbuild.builder.launcher.setup import Setup
 from hipbuild.builder.launcher.slots import slot
 
@@ -157,6 +158,7 @@ class _Decisions:
                 tempfile.TemporaryFile(dir=self._setup.directory) as output,
             ):
                 run = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, check=False)
+                check_resources(run, f"preprocess {source.path}")
                 if run.returncode and b"file not found" not in run.stderr:
                     # Nothing is known about the file, and yet its compile might succeed.
                     self.flags += [_WARPS.flag, _HALF_SHUFFLES.flag]
