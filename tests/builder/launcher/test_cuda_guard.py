@@ -164,6 +164,10 @@ def test_any_64_counts_in_a_branch_for_amd(source, compiled, is_refused, tmp_pat
         ("#if __CUDA_ARCH__ >= 700\nf();\n#else\ng();\n#endif", "\n\n\n\ng();", []),
         ("#if __CUDA_ARCH__ >= 700 || USE_ROCM\nf();\n#endif", "\n\nf();", []),
         ("#if __CUDA_ARCH__ >= 900\nprefetch();\n#endif\nf();", "\n\n\n\nf();", []),
+        ('#if __CUDA_ARCH__ >= 800\nasm("cp.async.wait_all;\\n" ::);\n#else\n#endif', "", []),
+        ('#if __CUDA_ARCH__ >= 800\nasm("cp.async.wait_group %0;"\n:: "n"(N));\n#endif', "", []),
+        ('#if __CUDA_ARCH__ >= 800\nasm("cp.async.commit_group;");\nf();\n#endif', "", [2]),
+        ('#if __CUDA_ARCH__ >= 800\nasm("cp.async.cg.shared.global [%0];");\n#endif', "", [2]),
         ("#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700\nf();\n#endif", "", []),
     ],
 )

@@ -198,3 +198,14 @@ def test_a_recipe_can_vouch_and_warnings_survive_both_caches(hipbuild, hip_proje
             hip_project.greet(attempt)
         assert hipbuild.wheel(*recipe())["cached"] == (attempt == "artifact is cached")
         assert "kernel.hip:2: WARP_SIZE is hard-coded as 32, but gfx90a" in hipbuild.last.err
+
+
+def test_a_warning_names_the_original_of_a_copied_file(hipbuild, hip_project):
+    """vLLM copies its sources into build/, which no longer exists when the user reads this."""
+    python = python_with_torch(Path("venv").absolute(), "7.2")
+    kernel = KERNEL.format(head="#define WARP_SIZE 32", body=MIXED.replace("warpSize", "WARP_SIZE"))
+    (hip_project.folder / "kernel.hip").write_text(kernel)
+    script = "mkdir build; cp kernel.hip build; hipcc -shared -fPIC build/kernel.hip -o tiny/k.so"
+    tables = f'[requires]\ntorch = true\n[wheel.env]\nTINY_SCRIPT = "{script}"'
+    hipbuild.wheel(hip_project.recipe(tables), "--python", python)
+    assert "warning: kernel.hip:2: WARP_SIZE is hard-coded" in hipbuild.last.err

@@ -13,6 +13,7 @@ from hipbuild.base.toml import parse_toml
 from hipbuild.builder.launcher.cuda.code import blank_comments_and_literals
 from hipbuild.builder.launcher.cuda.settings import DIRECTORY, WARNING, Layer
 from hipbuild.builder.plan.cuda_layer import HEADERS
+from hipbuild.builder.steps.baseline import source_names
 from hipbuild.builder.steps.diagnostics import Location, SourceMap
 from hipbuild.builder.steps.environment import BuildEnvironment
 from hipbuild.builder.steps.injection import inject
@@ -145,8 +146,7 @@ def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
         return ()
     workspace = environment.workspace
     log = workspace.log_file.read_text(encoding="utf-8", errors="replace")
-    sources = {os.path.relpath(p, workspace.root) for p in _texts_in(environment.project)}
-    source_map = SourceMap(workspace.root, environment.project, log, sources)
+    source_map = SourceMap(workspace.root, environment.project, log, source_names(workspace.root))
     found = {}
     for file, line, reason in map(json.loads, sorted(entries)):
         if location := source_map.locate([Location(file, line)], [environment.project]):

@@ -3,8 +3,10 @@
 This reads the original source files, since the preprocessor's output no longer shows the `#if`.
 """
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from hipbuild.builder.launcher.cuda.code import Code, CodeLine
@@ -24,6 +26,8 @@ _CHOICE_OF_64 = re.compile(
 )
 # `defined(__CUDA_ARCH__)` or `__CUDA_ARCH__ >= 700`, but not a workaround for older GPUs.
 _NEEDS_CUDA_ARCH = re.compile(r"(?!.*__CUDA_ARCH__\s*<).*__CUDA_ARCH__")
+# One PTX statement that commits or waits for asynchronous copies. HIP's copies are synchronous.
+_ONLY_WAITS = re.compile(r'\s*asm\b[^"]*"cp\.async\.(?:commit|wait)[^"]*"[^;]*;\s*(?:#\s*else\s*)?')
 
 
 class _Conditional(NamedTuple):
@@ -72,8 +76,14 @@ def emptied_bodies(code: Code) -> Iterator[CodeLine]:
             is_whole_body = re.search(r"\)[\w\s]*\{$", before[-80:]) and after.startswith("}")
             is_reached = CodeLine(file, before.count("\n") + 1) in compiled
             is_empty = compiled.isdisjoint(CodeLine(file, number) for number in numbers)
-            if is_whole_body and is_reached and is_empty:
+            if is_whole_body and is_reached and is_empty and not _only_waits(file, numbers):
                 yield CodeLine(file, numbers.start - 1)
+
+
+def _only_waits(file: str, numbers: range) -> bool:
+    # `Code.sources` has no string literals, so read the file again.
+    lines = os.fsdecode(Path(file).read_bytes()).split("\n")
+    return bool(_ONLY_WAITS.fullmatch("\n".join(lines[number - 1] for number in numbers)))
 
 
 def _conditionals(lines: list[str]) -> Iterator[_Conditional]:
