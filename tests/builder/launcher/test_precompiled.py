@@ -32,10 +32,11 @@ FUNCTION = "const char* {0}(int* x) {{ *x = scaled(*x) + MODULE; return inside<i
 FILES = {
     "own/api.h": "#pragma once\n#define OWN_API\n#include <heavy/all.h>\nint declared();\n",
     "a.hip": '#include "api.h"\n' + KERNEL.format("a"),
-    "b.hip": "#include <heavy/all.h>\n#include <limits.h>\n" + KERNEL.format("b"),
+    "b.hip": "#include <float.h>\n#include <heavy/all.h>\n#include <limits.h>\n"
+    + KERNEL.format("b"),
     "c.cpp": '#include "api.h"\n' + FUNCTION.format("c"),
     "d.cpp": '#ifdef MODULE\n#include "heavy/all.h"\n#endif\n' + FUNCTION.format("d"),
-    "e.cpp": '#include "own/api.h"\n' + FUNCTION.format("e"),
+    "e.cpp": '#include <float.h>\n#include "own/api.h"\n' + FUNCTION.format("e"),
 }
 RECIPE = """
 schema = 1
@@ -165,6 +166,15 @@ def test_a_file_that_changes_the_headers_meaning_is_compiled_without(packages):
     files["d.cpp"] = f'#define TWICE(x) 0\n{files["d.cpp"]}static_assert(TWICE(1) == 2, "");'
     packages.build(packages.write(files=files))
     assert packages.journal("header") == ["gfx90a b.hip", "host b.hip", "plain e.cpp"]
+
+
+def test_a_header_of_macros_still_configures_the_next_one(packages, tmp_path):
+    (tmp_path / "library/level.h").write_text("#undef LEVEL\n#define LEVEL 5\n")
+    files = dict(FILES)
+    for name in ("a.hip", "c.cpp"):
+        files[name] = f'#include <level.h>\n{files[name]}static_assert(scaled(1) == 5, "");'
+    packages.build(packages.write(files=files))
+    assert "host b.hip" in packages.journal("header")
 
 
 def test_a_project_with_one_file_of_each_kind_precompiles_nothing(packages):

@@ -58,13 +58,10 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
         return not setup.is_in_project(path) or is_listed(path)
 
     includes = []
-    for part in outline(scanned.sections, is_library):
-        if isinstance(part, Include):
-            includes.append(part)
-            if is_listed(part.path):
-                return _include_names(includes, scanned, setup)
-        elif part.text.strip():
-            break
+    for include in _leading_includes(scanned.sections, is_library):
+        includes.append(include)
+        if is_listed(include.path):
+            return _include_names(includes, scanned, setup)
 
     total = sum(include.size for include in includes)
     heavy = [include for include in includes if include.size > total * _HEAVY_SHARE]
@@ -74,6 +71,25 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
     if heavy and (listed or (is_shared and total >= HEAVY)):
         return _include_names(includes[: includes.index(heavy[-1]) + 1], scanned, setup)
     return []
+
+
+def _leading_includes(
+    sections: list[Section], is_library: Callable[[str], bool]
+) -> Iterator[Include]:
+    """Yield the library headers that come before the project's first declaration.
+
+    A header that only defines macros, such as <float.h>, is skipped, so that files with and without
+    it share a precompiled header. One from an -include flag is kept, since it may configure others.
+    """
+    is_in_command_line = True
+    for part in outline(sections, is_library):
+        if isinstance(part, Include):
+            if is_in_command_line or any(section.text.strip() for section in part.sections):
+                yield part
+        elif part.text.strip():
+            return
+        else:
+            is_in_command_line = part.is_builtin
 
 
 def outline(
