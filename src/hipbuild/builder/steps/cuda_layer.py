@@ -153,9 +153,8 @@ def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
             found[location] = f"{location.file}:{location.line}: {reason}"
     warnings = [text for _, text in sorted(found.items())]
     if len(warnings) > _MAX_WARNINGS:
-        warnings[_MAX_WARNINGS:] = [
-            f"{len(warnings) - _MAX_WARNINGS} more lines may give wrong results on AMD GPUs"
-        ]
+        count = len(warnings) - _MAX_WARNINGS
+        warnings[_MAX_WARNINGS:] = [f"{count} more lines may give wrong results; see the build log"]
     return tuple(warnings)
 
 
