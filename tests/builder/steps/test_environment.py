@@ -73,11 +73,11 @@ def test_a_repository_above_the_cache_does_not_leak_in(hipbuild, plain, cache):
     assert "not a git repository" in Path(error["hint"].split()[-1]).read_text()
 
 
-def test_ninjas_count_is_reported_as_progress(hipbuild, plain, monkeypatch):
+def test_ninjas_count_is_reported_until_it_is_complete(hipbuild, plain, monkeypatch):
     monkeypatch.setattr("hipbuild.cli.display._SECONDS_BETWEEN_LINES", 0)
     monkeypatch.setattr("hipbuild.cli.display._LogLines._keep_alive", lambda _: None)
     hipbuild.wheel(plain.recipe("[cmake]", device_code='"jit"'))
-    assert re.findall(r"compiling: (\d of \d)", hipbuild.last.err) == ["1 of 2", "2 of 2"]
+    assert re.findall(r"compiling: (\d of \d)", hipbuild.last.err) == ["1 of 2"]
 
 
 @pytest.mark.parametrize(
