@@ -152,7 +152,7 @@ def wavefront_warnings(environment: BuildEnvironment) -> tuple[str, ...]:
         if location := source_map.locate([Location(file, line)], [environment.project]):
             found[location] = f"{location.file}:{location.line}: {reason}"
     warnings = [text for _, text in sorted(found.items())]
-    if len(warnings) > _MAX_WARNINGS:
+    if len(warnings) > _MAX_WARNINGS + 1:
         count = len(warnings) - _MAX_WARNINGS
         warnings[_MAX_WARNINGS:] = [f"{count} more lines may give wrong results; see the build log"]
     return tuple(warnings)
