@@ -16,8 +16,7 @@ from hipbuild.builder.launcher.setup import Setup
 
 GPU_SUFFIXES = (".cu", ".hip")
 # The fewest bytes of preprocessed text that are worth precompiling. <ATen/ATen.h> has 10 MB. Files
-# combine lighter headers in so many ways that they rarely share a prefix: with a limit of 2 MB,
-# vLLM's files, which use torch's stable ABI, needed 26 precompiled headers for 29 device passes.
+# combine lighter headers in so many ways that nearly each would need its own precompiled header.
 HEAVY = 6 << 20
 # Files differ most in their last, small includes. Includes below this share do not end a prefix.
 _HEAVY_SHARE = 0.1
