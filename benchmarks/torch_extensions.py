@@ -1,7 +1,7 @@
 """Time hipbuild against `pip wheel --no-build-isolation` on real torch extensions.
 
 Run it on an idle machine. pip gets Ninja, ccache for both compilers, and the same toolchain and
-number of jobs. It is timed twice: as it is, and without the -g that it inherits from Python.
+number of jobs. Its cold build is also timed without the -g that it inherits from Python.
 torch-cluster turns Ninja off, so the benchmark turns it on again, for both sides.
 """
 
@@ -55,6 +55,8 @@ verify = {{ device-code = ["*/_{module}_cuda.so"], skip-load = ["*"] }}
 COLD = f"{FIRST}, cold"
 EDIT = "the same, after one kernel is edited"
 NEXT = f"{SECOND}, with the cache of {FIRST}"
+WITHOUT_DEBUG_INFO = f"{COLD}, to pip without -g"
+OPTIONAL_CASES = {"edit": EDIT, "second": NEXT, "without-g": WITHOUT_DEBUG_INFO}
 
 
 @dataclass
@@ -67,14 +69,16 @@ class Side:
     seconds: dict[str, float] = field(default_factory=dict)
     code: dict[str, list[bytes]] = field(default_factory=dict)
 
-    def run(self, sources: Path) -> None:
+    def run(self, sources: Path, cases: list[str]) -> None:
         own = shutil.copytree(sources, self.directory / "sources")
         self.measure(COLD, own / FIRST)
-        kernel = own / FIRST / "csrc/cuda/fps_cuda.cu"
-        before, after = kernel.read_text().split("#define THREADS 256")
-        kernel.write_text(f"{before}#define THREADS 128{after}")
-        self.measure(EDIT, own / FIRST)
-        self.measure(NEXT, own / SECOND)
+        if EDIT in cases:
+            kernel = own / FIRST / "csrc/cuda/fps_cuda.cu"
+            before, after = kernel.read_text().split("#define THREADS 256")
+            kernel.write_text(f"{before}#define THREADS 128{after}")
+            self.measure(EDIT, own / FIRST)
+        if NEXT in cases:
+            self.measure(NEXT, own / SECOND)
 
     def measure(self, case: str, source: Path) -> None:
         self.seconds[case], wheel = self.build(source)
@@ -166,24 +170,27 @@ def fetch(name: str, sources: Path, module_count: int | None) -> None:
     script.write_text(script.read_text().replace("use_ninja=False", "use_ninja=True"))
 
 
-def one_round(sources: Path, rocm: Toolchain, python: Interpreter, number: int) -> list[Side]:
+def one_round(
+    sources: Path, rocm: Toolchain, python: Interpreter, cases: list[str], number: int
+) -> list[Side]:
     """Return pip's side, pip's without -g, and hipbuild's. Every other round runs backwards."""
     with tempfile.TemporaryDirectory() as temporary:
-        sides = [
-            Pip(Path(temporary, "pip"), rocm, python),
-            Pip(Path(temporary, "pip-without-g"), rocm, python, has_debug_info=False),
-            Side(Path(temporary, "hipbuild"), rocm, python),
-        ]
-        for side in reversed(sides) if number % 2 else sides:
-            side.run(sources)
-    return sides
+        pip = Pip(Path(temporary, "pip"), rocm, python)
+        without_g = Pip(Path(temporary, "pip-without-g"), rocm, python, has_debug_info=False)
+        own = Side(Path(temporary, "hipbuild"), rocm, python)
+        runs = [(pip, cases), (own, cases)]
+        if WITHOUT_DEBUG_INFO in cases:
+            runs.append((without_g, []))
+        for side, its_cases in reversed(runs) if number % 2 else runs:
+            side.run(sources, its_cases)
+    return [pip, without_g, own]
 
 
-def report(rounds: list[list[Side]]) -> None:
-    for baseline, title in enumerate(("pip", "pip without -g")):
-        for case in (COLD, EDIT, NEXT):
-            pairs = [(sides[baseline].seconds[case], sides[-1].seconds[case]) for sides in rounds]
-            print_row(f"{case}, to {title}", pairs)
+def report(rounds: list[list[Side]], cases: list[str]) -> None:
+    for case in (COLD, *cases):
+        baseline, measured = (1, COLD) if case == WITHOUT_DEBUG_INFO else (0, case)
+        pairs = [(each[baseline].seconds[measured], each[-1].seconds[measured]) for each in rounds]
+        print_row(case, pairs)
     matches = [
         ours == theirs
         for pip, _, own in rounds
@@ -198,14 +205,17 @@ def main() -> None:
     parser.add_argument("--python", required=True, help="a Python with pip and a ROCm torch")
     parser.add_argument("--modules", type=int, help="how many of each package (default: all)")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--skip", action="append", choices=OPTIONAL_CASES, default=[])
     arguments = parser.parse_args()
+    cases = [case for name, case in OPTIONAL_CASES.items() if name not in arguments.skip]
     python = find_interpreter(arguments.python, Path.cwd())
     rocm = DebianToolchain.default(load_settings()).provide(COMPONENTS, lean=True)
     with tempfile.TemporaryDirectory() as temporary:
         sources = Path(temporary)
         for name in PACKAGES:
             fetch(name, sources, arguments.modules)
-        report([one_round(sources, rocm, python, number) for number in range(arguments.rounds)])
+        rounds = [one_round(sources, rocm, python, cases, n) for n in range(arguments.rounds)]
+    report(rounds, cases)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from hipbuild.builder.launcher import header_store
 from hipbuild.builder.launcher.passes import Pass, run_pass
 from hipbuild.builder.launcher.prefix import leaves_pragma_open
 from hipbuild.builder.launcher.setup import Setup
-from hipbuild.builder.steps.shared_includes import shared_includes
+from hipbuild.builder.steps.shared_includes import survey_includes
 
 LIBRARY = """
 #include <stddef.h>
@@ -357,4 +357,34 @@ def test_includes_are_counted_through_the_projects_headers():
     Path("inc").mkdir()
     for name, included in files.items():
         Path(name).write_text(f"# include {included}\n")
-    assert shared_includes(Path()) == (["lib.h"], [])
+    assert survey_includes(Path()) == (["lib.h"], [], [])
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("includes", "is_shared"),
+    [
+        (["<torch/torch.h>", "<vector>"], True),
+        (['"api.h"', "<torch/script.h>"], True),
+        (["<Python.h>", '"api.h"'], False),
+        (["<torch/script.h>", '"api.h"'], False),
+        (["<vector>"], True),
+    ],
+)
+def test_a_source_that_reaches_torch_differently_is_noticed(includes, is_shared):
+    Path("api.h").write_text('#include "api.h"\n#include <torch/torch.h>\n')
+    for name in "abc":
+        Path(f"{name}.cpp").write_text('#include "api.h"\n')
+    Path("other.cpp").write_text("".join(f"#include {name}\n" for name in includes))
+    assert survey_includes(Path()).unshared_sources == ([] if is_shared else ["other"])
+
+
+def test_no_header_is_precompiled_for_a_single_file(packages, tmp_path):
+    (tmp_path / "library/torch").mkdir()
+    (tmp_path / "library/torch/all.h").write_text(heavy_header(LIBRARY))
+    (tmp_path / "library/python.h").write_text("#pragma once\nint python();\n")
+    files = {f"{name}.cpp": f"#include <torch/all.h>\n{FUNCTION.format(name)}" for name in "cdef"}
+    files["f.cpp"] = f"#include <python.h>\n{files['f.cpp']}"
+    packages.build(packages.write(files=files | {"b.hip": FILES["b.hip"]}))
+    assert packages.journal("precompiled") == ["plain all.h"]
+    assert packages.journal("header") == ["plain c.cpp", "plain d.cpp", "plain e.cpp"]

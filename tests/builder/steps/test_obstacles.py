@@ -1,5 +1,6 @@
 """One failed build lists everything that stops the project from compiling."""
 
+import json
 import re
 import subprocess
 import sys
@@ -156,6 +157,21 @@ def test_a_failed_hip_compile_does_not_wait_for_host_code():
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert result.returncode == 1
     assert result.stdout.endswith("error: wrong\nninja: build stopped: subcommand failed.\n")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "has_slots", "jobs"),
+    [("launcher/host/g++", True, 4), ("launcher/host/g++", False, 2), ("bin/g++", True, 2)],
+)
+def test_ninja_gets_spare_jobs_only_if_the_launcher_limits_them(compiler, has_slots, jobs):
+    root = Path.cwd()
+    manifest = f"cxx = {root}/{compiler}\nbuild k.o: cuda_compile k.hip\n"
+    setup = json.dumps({"pool": str(root / "pool")})
+    write({"build.ninja": manifest, "launcher/setup.json": setup})
+    if has_slots:
+        (root / "pool/slots").mkdir(parents=True)
+    command = [sys.executable, "-I", ninja.__file__, "/bin/echo", "-v", "-j", "2"]
+    assert subprocess.check_output(command, text=True) == f"-v -j {jobs}\n"
 
 
 def test_a_failed_make_does_not_wait_for_its_other_jobs(hipbuild):

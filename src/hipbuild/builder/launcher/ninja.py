@@ -1,9 +1,10 @@
-"""A program that runs Ninja so that errors in HIP files show up early.
+"""A program that runs Ninja so that errors in HIP files show up early, and no CPU is left idle.
 
 It moves the HIP compiles ahead of the host compiles, and stops Ninja as soon as a compile fails
 instead of waiting for the other jobs. Its arguments are the real Ninja and Ninja's own arguments.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -20,6 +21,8 @@ _COMPILE = re.compile(
     re.MULTILINE,
 )
 _DEFINITION = re.compile(rb"^(?:rule |pool |include |subninja |default |[\w.-]+ *=)", re.MULTILINE)
+# In torch's manifests, every job is a compile, and this variable is the host compiler.
+_LAUNCHER_OF_TORCH = re.compile(rb"^cxx = (/.*/launcher)/host/[^/ ]+$", re.MULTILINE)
 _FAILED = re.compile(rb"FAILED: (?:\[code=\d+\] )?(.*?) *\n")
 # With these options Ninja builds nothing, keeps going, or reads another manifest.
 _PASS_THROUGH_OPTIONS = ("-t", "-n", "-k", "-f", "--version")
@@ -39,6 +42,22 @@ def with_hip_first(manifest: bytes) -> bytes:
     return _COMPILE.sub(lambda _: next(reordered)[0], manifest)
 
 
+def with_spare_jobs(arguments: list[str], manifest: bytes) -> list[str]:
+    """Double the value of -j in Ninja's `arguments`, if the launcher limits every job anyway.
+
+    A job that waits for a precompiled header uses no CPU, so Ninja should start another one. The
+    launcher's job slots still limit the number of compilers (see `slots.py`).
+    """
+    launcher = _LAUNCHER_OF_TORCH.search(manifest)
+    with suppress(OSError, ValueError, IndexError):
+        setup = Path(os.fsdecode(launcher[1]), "setup.json").read_bytes() if launcher else b""
+        if Path(json.loads(setup)["pool"], "slots").is_dir():
+            position = arguments.index("-j") + 1
+            doubled = str(int(arguments[position]) * 2)
+            return [*arguments[:position], doubled, *arguments[position + 1 :]]
+    return arguments
+
+
 def _main(ninja: str, *arguments: str) -> int:
     command = [ninja, *arguments]
     directory = dict(pairwise(arguments)).get("-C", ".")
@@ -54,7 +73,7 @@ def _main(ninja: str, *arguments: str) -> int:
         os.execv(command[0], command)
     _rewrite(path, manifest, with_hip_first(manifest))
     objects = {re.sub(rb"\$(.)", rb"\1", statement["output"]) for statement in compiles}
-    return _run_until_failure(command, objects)
+    return _run_until_failure(with_spare_jobs(command, manifest), objects)
 
 
 def _rewrite(path: Path, old: bytes, new: bytes) -> None:

@@ -62,6 +62,9 @@ def choose_prefix(source: str, scanned: Scan, setup: Setup) -> list[str]:
         if is_listed(include.path):
             return _include_names(includes, scanned, setup)
 
+    # hipify appends _hip to the name of a C++ file that it changes.
+    if scanned.is_gcc and Path(source).stem.removesuffix("_hip") in setup.unshared_sources:
+        return []
     total = sum(include.size for include in includes)
     heavy = [include for include in includes if include.size > total * _HEAVY_SHARE]
     names = setup.shared_includes[0 if source.endswith(GPU_SUFFIXES) else 1]

@@ -38,6 +38,8 @@ class Setup(NamedTuple):
     code_object_version: int | None = None
     shared_includes: tuple[Sequence[str], Sequence[str]] = ((), ())
     """The headers that several GPU sources include, and those that several C++ sources do."""
+    unshared_sources: Sequence[str] = ()
+    """The stems of the C++ sources whose precompiled header too few other files could use."""
     header_cache: str | None = None
     """The directory that keeps precompiled headers between builds."""
     header_cache_size: int = 0

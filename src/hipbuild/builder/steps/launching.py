@@ -22,6 +22,11 @@ _START = (
     "top.__path__ = [sys.argv.pop(1)]; "
     "from hipbuild.builder.launcher.main import main; sys.exit(main())"
 )
+# Compilers run about 4% faster if malloc asks for transparent huge pages. glibc ignores this before
+# version 2.35. The recipe's own settings come last, so they take priority.
+_USE_HUGE_PAGES = (
+    'export GLIBC_TUNABLES="glibc.malloc.hugetlb=1${GLIBC_TUNABLES:+:$GLIBC_TUNABLES}"'
+)
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,7 @@ class Launcher:
 def _script(*arguments: Path) -> str:
     package = Path(__file__).parents[2]
     command = [*bare_python(), "-c", _START, *map(str, (package, *arguments))]
-    return f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
+    return f'#!/bin/sh\n{_USE_HUGE_PAGES}\nexec {shlex.join(command)} "$@"\n'
 
 
 def _ninja_script(bundled_ninja: Path) -> str:

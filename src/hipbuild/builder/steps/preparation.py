@@ -17,7 +17,7 @@ from hipbuild.builder.steps.gpu_tools import install_gpu_tools
 from hipbuild.builder.steps.isolation import arrange_mounts, can_cut_network
 from hipbuild.builder.steps.launcher_self_test import REVISION, reason_not_to_split
 from hipbuild.builder.steps.launching import Launcher, path_maps
-from hipbuild.builder.steps.shared_includes import shared_includes
+from hipbuild.builder.steps.shared_includes import survey_includes
 from hipbuild.builder.steps.workspace import Workspace
 from hipbuild.rocm.toolchain.candidate import Candidate
 from hipbuild.rocm.toolchain.model import Toolchain
@@ -103,6 +103,7 @@ def _launcher_for(
         if toolchain and split and not _may_split(install, plan, toolchain, ccache, cache):
             split = False
             failed.touch()
+    includes = survey_includes(project)
     maps = (f"-ffile-prefix-map={path}={name}" for name, path in python_dirs.items())
     return install(
         workspace.root,
@@ -114,7 +115,8 @@ def _launcher_for(
         torch=str(plan.torch.directory) if plan.torch else None,
         python_flags=plan.machine.python.cflags,
         headers=[_header(project, name) for name in plan.recipe.precompile],
-        shared_includes=shared_includes(project),
+        shared_includes=(includes.of_gpu_sources, includes.of_cxx_sources),
+        unshared_sources=includes.unshared_sources,
         header_cache=str(cache.directory / PRECOMPILED),
         header_cache_size=header_cache_size(cache.size),
         ccache_variables=cache.variables() | {"CCACHE_TEMPDIR": str(workspace / "tmp")},
