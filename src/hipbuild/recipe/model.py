@@ -241,7 +241,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     options: dict[Name, Option] = {}
     requires: Requires = Requires()
     precompile: tuple[Text, ...] = ()
-    job_memory_gb: Annotated[float, Meta(ge=0.01)] = 2.0
+    job_memory_gb: Annotated[float, Meta(ge=0.01)] | None = None
     patch: tuple[Patch, ...] = ()
     cmake: CMakeStep | None = None
     make: MakeStep | None = None

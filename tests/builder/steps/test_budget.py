@@ -1,6 +1,7 @@
 import pytest
 
-from hipbuild.builder.steps.budget import count_jobs
+from hipbuild.builder.steps.budget import count_jobs, job_budget
+from hipbuild.recipe.lookup import load_recipe
 
 GIB = 2**30
 JOB = "sys/fs/cgroup/slurm/job_7"
@@ -33,3 +34,13 @@ def test_jobs_follow_the_limits_of_this_process(tmp_path, monkeypatch, contents,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert count_jobs(2, tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "jobs"),
+    [(["llama.cpp"], 10), (["llama.cpp", "torch-cluster"], 8), (["torch-cluster", "vllm"], 5)],
+)
+def test_the_recipe_that_needs_the_most_memory_limits_the_jobs(monkeypatch, names, jobs):
+    monkeypatch.setattr("hipbuild.builder.steps.budget.count_jobs", lambda gb: int(20 / gb))
+    with job_budget([load_recipe(name).recipe for name in names], None) as budget:
+        assert budget.jobs == jobs

@@ -12,6 +12,10 @@ from pathlib import Path
 from hipbuild.builder.launcher.slots import every_slot, make_slots
 from hipbuild.recipe.model import Recipe
 
+_GB_PER_JOB = 2.0
+# g++ needs 2.1 GB to precompile torch's headers, and each job has its launcher too.
+_GB_PER_TORCH_JOB = 2.5
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -28,10 +32,14 @@ def job_budget(recipes: Iterable[Recipe], jobs: int | None) -> Iterator[Budget]:
     The limit is `jobs`. By default, it depends on the CPUs and on the memory that `recipes` need.
     """
     # Any one recipe may use every slot, so size the pool for the one that needs the most memory.
-    jobs = jobs or count_jobs(max(recipe.job_memory_gb for recipe in recipes))
+    jobs = jobs or count_jobs(max(map(_gb_per_job, recipes)))
     with tempfile.TemporaryDirectory(prefix="hipbuild-") as directory:
         make_slots(Path(directory), jobs)
         yield Budget(jobs, Path(directory))
+
+
+def _gb_per_job(recipe: Recipe) -> float:
+    return recipe.job_memory_gb or (_GB_PER_TORCH_JOB if recipe.requires.torch else _GB_PER_JOB)
 
 
 def hold_slots(budget: Budget) -> AbstractContextManager[None]:
