@@ -3,7 +3,8 @@
 Usage: cached_build.py [HIPBUILD...]
 
 Each argument is a `hipbuild` command, such as that of an earlier release. The ratios are to the
-first. The CPU time includes all child processes, and depends little on the machine's load.
+first. The CPU time includes all child processes, and depends little on the machine's load. Install
+every version in the same way, since an editable install starts more slowly.
 """
 
 import os

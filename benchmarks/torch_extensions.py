@@ -2,7 +2,7 @@
 
 Run it on an idle machine. pip gets Ninja, ccache for both compilers, and the same toolchain and
 number of jobs. Its cold build is also timed without the -g that it inherits from Python.
-torch-cluster turns Ninja off, so the benchmark turns it on again, for both sides.
+torch-cluster turns Ninja off. Like its recipe, the benchmark turns it on again, for both sides.
 """
 
 import argparse
