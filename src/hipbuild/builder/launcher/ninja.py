@@ -1,7 +1,8 @@
-"""A program that runs Ninja so that errors in HIP files show up early, and no CPU is left idle.
+"""A program that runs Ninja so that errors in HIP files show up early.
 
 It moves the HIP compiles ahead of the host compiles, and stops Ninja as soon as a compile fails
-instead of waiting for the other jobs. Its arguments are the real Ninja and Ninja's own arguments.
+instead of waiting for the other jobs. In a torch build, it also raises Ninja's job limit. Its
+arguments are the real Ninja and Ninja's own arguments.
 """
 
 import json
@@ -49,9 +50,11 @@ def with_spare_jobs(arguments: list[str], manifest: bytes) -> list[str]:
     launcher's job slots still limit the number of compilers (see `slots.py`).
     """
     launcher = _LAUNCHER_OF_TORCH.search(manifest)
+    if not launcher or "-j" not in arguments:
+        return arguments
     with suppress(OSError, ValueError, IndexError):
-        setup = Path(os.fsdecode(launcher[1]), "setup.json").read_bytes() if launcher else b""
-        if Path(json.loads(setup)["pool"], "slots").is_dir():
+        setup = json.loads(Path(os.fsdecode(launcher[1]), "setup.json").read_bytes())
+        if Path(setup["pool"], "slots").is_dir():  # `hipbuild shell` has no job slots.
             position = arguments.index("-j") + 1
             doubled = str(int(arguments[position]) * 2)
             return [*arguments[:position], doubled, *arguments[position + 1 :]]
