@@ -51,6 +51,18 @@ def test_help_does_not_import_the_builder():
     assert modules & {"hipbuild.api", "hipbuild.builder", "packaging"} == set()
 
 
+def test_a_repeated_build_imports_only_what_it_needs(plain):
+    arguments = ["wheel", str(plain.recipe()), "--arch=gfx90a"]
+    first, repeated = (
+        imported_by(f"import hipbuild.cli.app; assert not hipbuild.cli.app.run({arguments})")
+        for _ in range(2)
+    )
+    assert "hipbuild.builder.build" in first
+    assert "hipbuild.builder.reuse" in repeated
+    unneeded = {"hipbuild.builder.build", "hipbuild.rocm.explain", "aiohttp", "tarfile", "unidiff"}
+    assert repeated & unneeded == set()
+
+
 def test_the_worker_does_not_import_packages_that_containers_omit():
     modules = imported_by("import hipbuild.cli.app, hipbuild.tools.worker, hipbuild.builder.build")
     assert modules & {"aiohttp", "tomlkit"} == set()

@@ -32,7 +32,9 @@ _TOML_TYPES = {
 }
 
 
-class Table(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
+class Table(
+    msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True, forbid_unknown_fields=True
+):
     """The base of every model that is read from TOML."""
 
 
@@ -92,13 +94,6 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
     """
     if isinstance(data, dict):
         reject_newer_schema(data.get("schema"), model, origin)
-    info = msgspec.inspect.type_info(model)
-    if unknown := next(_unknown_keys(data, info, ""), None):
-        location, key, known = unknown
-        hint = suggest(key, known)
-        if location and not any(_unknown_keys({key: None}, info, "")):
-            hint = f"move {key} to the top of the file, above the first table"
-        raise InputError(code, f"{origin}: unknown key {location}{key}", hint=hint)
     try:
         return msgspec.convert(data, model)
     except UnicodeError as error:
@@ -106,6 +101,13 @@ def convert_strictly(data: object, model: type[T], *, origin: object, code: str,
             code, f"{origin} is not UTF-8", hint="enter the value again as UTF-8"
         ) from error
     except msgspec.ValidationError as error:
+        info = msgspec.inspect.type_info(model)
+        if unknown := next(_unknown_keys(data, info, ""), None):
+            location, key, known = unknown
+            hint = suggest(key, known)
+            if location and not any(_unknown_keys({key: None}, info, "")):
+                hint = f"move {key} to the top of the file, above the first table"
+            raise InputError(code, f"{origin}: unknown key {location}{key}", hint=hint) from error
         problem, _, location = str(error).partition(" - at `$.")
         expected = _expected_format(info, re.findall(r"[a-z][\w-]*", location))
         hint = f"for the format, see {page} in hipbuild's repository"

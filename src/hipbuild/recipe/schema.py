@@ -13,7 +13,6 @@ def json_schema() -> dict[str, Any]:
     # Editors use JavaScript's regular expressions, which have no \Z.
     models = msgspec.json.decode(encoded.replace(rb"\\Z", b"$"))
     for name, model in models.items():
-        model["additionalProperties"] = False
         if name != "Condition":  # The other docstrings are for readers of the code.
             model.pop("description", None)
     top = models.pop("Recipe")

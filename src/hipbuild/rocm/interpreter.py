@@ -1,6 +1,6 @@
 """Find and describe the Python to build for. Its torch is inspected but never imported."""
 
-import json
+import ast
 import os
 import shlex
 import shutil
@@ -21,11 +21,11 @@ from hipbuild.rocm.torch.installed import Torch
 OLDEST_PYTHON = (3, 9)
 
 # Runs in the user's Python. `libraries` lists the LD_LIBRARY_PATH directories that Python itself
-# loads libraries from.
+# loads libraries from. It prints a Python literal, because importing json takes another 7 ms.
 _QUERY_SCRIPT = """
 import sys
 sys.path = [entry for entry in sys.path if entry]
-import importlib.util, json, os, sysconfig
+import importlib.util, os, sysconfig
 libraries = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
 if libraries:
     for module in ("bz2", "ctypes", "hashlib", "lzma", "ssl", "zlib"):
@@ -38,7 +38,7 @@ if libraries:
     libraries = [os.path.abspath(f) for f in libraries if os.path.realpath(f) in loaded]
 torch = importlib.util.find_spec("torch")
 print()
-print(json.dumps({
+print(ascii({
     "executable": sys.executable,
     "base": getattr(sys, "_base_executable", None) or sys.executable,
     "version": sys.version_info[:2],
@@ -108,9 +108,9 @@ def describe_python(command: process.Command) -> Interpreter:
     executable = command[0]
     result = process.run([*command, "-c", _QUERY_SCRIPT])
     try:
-        info = json.loads(result.stdout.splitlines()[-1])
+        info = ast.literal_eval(result.stdout.splitlines()[-1])
         major, minor = info["version"]
-    except (IndexError, KeyError, TypeError, ValueError):
+    except (IndexError, KeyError, SyntaxError, TypeError, ValueError):
         raise InputError(
             "bad-python",
             f"{executable} is not a working Python 3 interpreter",

@@ -27,13 +27,17 @@ _PARTS = ("source", "requirements", "image")
 _VALUE_FIELDS = ("identity", "asked", "pins", "hashes")
 
 
-class _LockedSource(Table, frozen=True):
+class _LockTable(Table, frozen=True, forbid_unknown_fields=False):
+    """Ignores unknown keys, so that a later release can add one without a new schema."""
+
+
+class _LockedSource(_LockTable, frozen=True):
     recipe: str
     location: str
     identity: Annotated[str, msgspec.Meta(pattern=r"^(git|sha256):[0-9a-f]{40,64}\Z")]
 
 
-class _LockedRequirements(Table, frozen=True, kw_only=True):
+class _LockedRequirements(_LockTable, frozen=True, kw_only=True):
     recipe: str
     location: str
     options: dict[str, OptionValue] = {}
@@ -44,12 +48,12 @@ class _LockedRequirements(Table, frozen=True, kw_only=True):
     hashes: dict[str, tuple[str, ...]] = {}
 
 
-class _LockedImage(Table, frozen=True):
+class _LockedImage(_LockTable, frozen=True):
     name: str
     identity: str
 
 
-class _Contents(Table, frozen=True):
+class _Contents(_LockTable, frozen=True):
     schema: Literal[1, 2]
     source: tuple[_LockedSource, ...] = ()
     requirements: tuple[_LockedRequirements, ...] = ()

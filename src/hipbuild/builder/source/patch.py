@@ -1,5 +1,7 @@
 """Create and apply patches. A patch applies completely or not at all."""
 
+from __future__ import annotations
+
 import hashlib
 import io
 import os
@@ -8,15 +10,15 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
-
-from unidiff.errors import UnidiffParseError
-from unidiff.patch import PatchedFile, PatchSet
+from typing import TYPE_CHECKING, NamedTuple
 
 from hipbuild.base.errors import BuildError, InputError, MissingError
 from hipbuild.base.files import sha256_of
 from hipbuild.base.toml import read_user_file
 from hipbuild.builder.source.git import unconfigured_git
+
+if TYPE_CHECKING:
+    from unidiff.patch import PatchedFile
 
 FROM_THE_TOP = b"# The paths in this patch start at the top of the source.\n"
 """A header line that makes a patch's paths relative to the root of the source.
@@ -84,6 +86,9 @@ def _parse(patch: LoadedPatch, project: Path) -> tuple[list[tuple[str, PatchedFi
 
     Files that the patch creates are left out.
     """
+    from unidiff.errors import UnidiffParseError
+    from unidiff.patch import PatchSet
+
     try:
         parsed = PatchSet(os.fsdecode(patch.content))
     except UnidiffParseError as error:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from hipbuild.base.errors import InputError
 from hipbuild.gpu.targets.catalog import processor_of_product
-from hipbuild.gpu.targets.description import targets_described_in
 from hipbuild.gpu.targets.ids import parse_id
 from hipbuild.gpu.targets.target import Target
 
@@ -39,4 +38,8 @@ def _targets_in(text: str) -> list[Target]:
         return [Target(processor)]
     words = re.findall(r"[^\s,;]+", text.lower())
     targets = [target for target in map(parse_id, words) if target]
-    return targets if len(targets) == len(words) else targets_described_in(text)
+    if len(targets) == len(words):
+        return targets
+    from hipbuild.gpu.targets.description import targets_described_in
+
+    return targets_described_in(text)

@@ -10,9 +10,7 @@ from hipbuild.base import events, process
 from hipbuild.base.errors import HipbuildError, InputError, MissingError
 from hipbuild.base.value_cache import ValueCache
 from hipbuild.gpu.targets.catalog import is_listed
-from hipbuild.gpu.targets.hints import suggest_target
 from hipbuild.gpu.targets.target import Target
-from hipbuild.rocm.explain.explanation import explain_text
 from hipbuild.rocm.toolchain.host import Host
 from hipbuild.rocm.toolchain.model import Toolchain
 
@@ -77,6 +75,9 @@ def _compile(
 
 
 def _diagnosis(toolchain: Toolchain, output: str) -> HipbuildError:
+    from hipbuild.gpu.targets.hints import suggest_target
+    from hipbuild.rocm.explain.explanation import explain_text
+
     if unknown := _UNKNOWN_TARGET.search(output):
         message = f"the compiler of ROCm {toolchain.rocm} does not support the target {unknown[1]}"
         if not is_listed(Target.from_id(unknown[1]).processor):

@@ -24,7 +24,6 @@ from hipbuild.rocm.toolchain import record
 from hipbuild.rocm.toolchain.candidate import Candidate, State
 from hipbuild.rocm.toolchain.debian.pins import LIBRARY_DIR, PRIVATE_DIR, DebianPins, load_pins
 from hipbuild.rocm.toolchain.debian.run_directory import fill_run_directory
-from hipbuild.rocm.toolchain.debian.unpack import make_linkable, point_programs_at_loader
 from hipbuild.rocm.toolchain.debian.view import make_view
 from hipbuild.rocm.toolchain.layouts import read_toolchain
 from hipbuild.rocm.toolchain.model import Toolchain
@@ -165,6 +164,8 @@ class DebianToolchain(Candidate):
         is_current = self.stored.is_linkable and self.stored.has_run_directory
         may_improve = not (is_current or self.read_only) and files.is_writable(self.home)
         if self._to_install(components, runtime, lean) or self._was_moved() or may_improve:
+            from hipbuild.rocm.toolchain.debian.unpack import make_linkable
+
             self._check_may_change()
             with record.lock_for(self.home):
                 record.check_is_free_or_managed(self.home)
@@ -252,6 +253,8 @@ class DebianToolchain(Candidate):
         self.stored = changed
 
     def _relocate(self) -> None:
+        from hipbuild.rocm.toolchain.debian.unpack import point_programs_at_loader
+
         events.note(f"repairing {self.home}, which was moved from {self.stored.location}")
         with record.tree_of(self.home).recording_changes():
             point_programs_at_loader(self.home)
