@@ -3,11 +3,13 @@
 Run it on an idle machine. pip gets Ninja, ccache for both compilers, and the same toolchain and
 number of jobs. Its cold build is also timed without the -g that it inherits from Python.
 torch-cluster turns Ninja off. Like its recipe, the benchmark turns it on again, for both sides.
+It also removes the masks from torch-sparse's shuffles, since pip cannot build them on ROCm 7.
 """
 
 import argparse
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -168,6 +170,9 @@ def fetch(name: str, sources: Path, module_count: int | None) -> None:
             path.unlink()
     script = source / "setup.py"
     script.write_text(script.read_text().replace("use_ninja=False", "use_ninja=True"))
+    if name == SECOND:
+        header = source / "csrc/cuda/utils.cuh"
+        header.write_text(re.sub(r"_sync\((const unsigned )?mask,", "(", header.read_text()))
 
 
 def one_round(
