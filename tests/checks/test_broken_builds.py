@@ -142,7 +142,9 @@ def test_an_undefined_symbol_fails_unless_loading_is_skipped(hipbuild, hip_proje
     error = hipbuild.wheel_fails(5, hip_project.recipe())
     assert "tiny/libkernel.so has an undefined symbol: from_the_host" in error["message"]
     artifact = hipbuild.wheel(hip_project.recipe('skip-load = ["tiny/*"]'))
-    assert statuses(artifact)["load"] == "not-run"
+    (load,) = (check for check in artifact["checks"] if check["name"] == "load")
+    assert load["status"] == "not-run"
+    assert "verify.skip-load" in load["detail"]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,9 @@ class LoaderFindings:
 def check_libraries(loading: Loading) -> Check:
     """Check that the loader can resolve every library and symbol, at any depth."""
     if not loading.artifact.linked:
-        return Check("libraries", "not-run", "no dynamically linked files")
+        table = loading.artifact.verify_table
+        others = " other than those in `verify.skip-load`" if table and table.skip_load else ""
+        return Check("libraries", "not-run", f"no dynamically linked files{others}")
     found = trace_libraries(loading)
     if not found:
         return Check("libraries", "not-run", "this Python does not use a dynamic loader")
