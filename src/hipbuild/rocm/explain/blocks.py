@@ -7,8 +7,8 @@ import re
 import string
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import chain, pairwise
 
 from hipbuild.base import events
@@ -55,6 +55,7 @@ class Block:
     end: int
     is_rejoined: bool = False
     """Whether this is a copy of the previous block, with the terminal's line wrapping undone."""
+    _searches: dict[str, bool] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def lowered(self) -> str:
@@ -64,7 +65,19 @@ class Block:
     @cached_property
     def words(self) -> set[bytes]:
         """The set of words in the text, in lowercase. A word is a run of ASCII letters."""
-        return set(self.lowered.encode().translate(_ONLY_LETTERS).split())
+        return _words_of(self.lowered)
+
+    @cached_property
+    def _vocabulary(self) -> bytes:
+        return b" ".join(self.words)
+
+    def contains(self, literal: str) -> bool:
+        """Return whether the lowercase text contains `literal`."""
+        if literal not in self._searches:
+            # The distinct words are far shorter than the text, so most searches end there.
+            has_letters = all(part in self._vocabulary for part in _words_of_literal(literal))
+            self._searches[literal] = has_letters and literal in self.lowered
+        return self._searches[literal]
 
     def line_number(self, offset: int) -> int:
         """Return the line number, in the whole log, of the character at `offset`."""
@@ -80,6 +93,13 @@ class Block:
         starts = (self.text.rfind(mark, low, start) + 1 for mark in "\r\n")
         ends = (self.text.find(mark, end, high) for mark in "\r\n")
         return max(low, *starts), min((offset for offset in ends if offset >= 0), default=high)
+
+
+def _words_of(lowered: str) -> set[bytes]:
+    return set(lowered.encode().translate(_ONLY_LETTERS).split())
+
+
+_words_of_literal = cache(_words_of)
 
 
 def read_blocks(log: io.BufferedReader, name: str) -> Iterator[Block]:

@@ -66,7 +66,8 @@ class FirstError:
             self._text = (self._text + block.text[block.start : block.end])[-_MAX_TEXT_LENGTH:]
 
     def _better_error_in(self, block: Block) -> int | None:
-        errors = sorted({span for needle in _NEEDLES for span in _errors_with(needle, block)})
+        needles = filter(block.contains, _NEEDLES)
+        errors = sorted({span for needle in needles for span in _errors_with(needle, block)})
         for start, end in errors:
             if not self._wrapper.search(block.text[start:end]):
                 self._is_real = True

@@ -65,15 +65,21 @@ class Pattern:
         return sorted(filter(None, self._parts[::2]), key=len, reverse=True)
 
     @cached_property
-    def _tail(self) -> re.Pattern[str]:
-        """A regular expression for the pattern without its leading placeholders and wildcards."""
-        first = next((index for index in range(0, len(self._parts), 2) if self._parts[index]), 0)
-        return re.compile(self._translate(self._parts[first:]), re.ASCII)
+    def _tails(self) -> list[re.Pattern[str]]:
+        """Regular expressions for the end of the pattern, from its longest and its first literal.
 
-    def _may_be_in(self, text: str) -> bool:
+        A text that does not match them cannot match the whole pattern.
+        """
+        parts = self._parts
+        literals = [index for index in range(0, len(parts), 2) if parts[index]] or [0]
+        longest = max(literals, key=lambda index: len(parts[index]))
+        starts = filter(None, dict.fromkeys((longest, literals[0])))
+        return [re.compile(self._translate(parts[start:]), re.ASCII) for start in starts]
+
+    def _may_be_in(self, block: Block) -> bool:
         # It is much faster to search for literal text, or for a regex that starts with some.
-        has_literals = all(literal in text for literal in self._literals)
-        return has_literals and bool(self._parts[0] or self._tail.search(text))
+        has_literals = all(map(block.contains, self._literals))
+        return has_literals and all(tail.search(block.lowered) for tail in self._tails)
 
     def _translate(self, parts: list[str]) -> str:
         return "".join(
@@ -91,9 +97,9 @@ class Pattern:
         Skip a match that starts in the middle of a word, or in text that belongs to a neighboring
         block.
         """
-        text = block.lowered
-        if not self._may_be_in(text):
+        if not self._may_be_in(block):
             return
+        text = block.lowered
         for match in self.regex.finditer(text, block.start):
             start = match.start()
             if start >= block.end:
