@@ -90,7 +90,8 @@ def inspect(
     settings = load_settings(python=python, offline=offline)
     if isinstance(path, str) and path.startswith("pypi:"):
         return inspect_published(path, gpus, settings, with_kernels=kernels)
-    return inspect_path(Path(path), gpus, user_runtime(settings), with_kernels=kernels)
+    runtime = user_runtime(settings) if gpus or python else None
+    return inspect_path(Path(path), gpus, runtime, with_kernels=kernels)
 
 
 def verify(

@@ -101,10 +101,13 @@ def _read(
     """
     settings = option.load_settings(python=python, offline=offline)
     if not path.startswith("pypi:"):
-        from hipbuild.checks.loading.user_runtime import user_runtime
         from hipbuild.gpu.binaries.inspection import inspect_path
 
-        runtime = user_runtime(settings)
+        runtime = None
+        if gpus or python:  # Finding the runtime starts a Python, and only a GPU's check needs it.
+            from hipbuild.checks.loading.user_runtime import user_runtime
+
+            runtime = user_runtime(settings)
         return inspect_path(Path(path), gpus, runtime, with_kernels=with_kernels), "RECIPE"
     from hipbuild.tools.published import inspect_published
 

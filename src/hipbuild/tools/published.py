@@ -34,7 +34,7 @@ def inspect_published(
     The result shows the wheel's file name instead of its path in the cache.
     """
     requirement = parse_pypi_argument(argument)
-    runtime = user_runtime(settings)
+    runtime = user_runtime(settings) if gpus else None
     with settings.cache_in_use():
         name, path = _wheel_for(requirement, settings)
         try:

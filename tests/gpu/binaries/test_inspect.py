@@ -174,3 +174,17 @@ def test_an_unreadable_directory_is_reported(hipbuild, built, monkeypatch):
     assert "barred: Permission denied" in hipbuild.fails(3, "verify", "site")["message"]
     Path("site/barred").rmdir()
     hipbuild.ok("inspect", "site", "--arch=MI210")
+
+
+def test_the_users_python_is_started_only_to_check_a_gpu(hipbuild, built, monkeypatch):
+    python = Path("python").absolute()
+    python.write_text(f'#!/bin/sh\ntouch started\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    monkeypatch.setenv("HIPBUILD_PYTHON", str(python))
+    hipbuild.ok("inspect", built / "fat.so")
+    api.inspect(built / "fat.so")
+    assert not Path("started").exists()
+    hipbuild.ok("inspect", built / "fat.so", "--arch=gfx90a")
+    assert Path("started").exists()
+    error = hipbuild.fails(2, "inspect", built / "fat.so", "--python=./missing")
+    assert "Python not found" in error["message"]
