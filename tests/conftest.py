@@ -48,6 +48,9 @@ USER_CONFIG = platformdirs.user_config_path()
 
 # A shell has what it starts in the background ignore Ctrl-C, and tests send that to their children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Under nohup, children would also ignore SIGHUP. They do not inherit a handler.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)
