@@ -8,4 +8,9 @@ extern "C" int __hipPushCallConfiguration(dim3, dim3, unsigned long = 0, void* =
 #ifndef OFFSET
 #define OFFSET 0
 #endif
-template <class T> static __global__ void place(T* x) { *x = __FILE__[*x] + OFFSET; }
+template <class T> static __global__ void place(T* x) {
+  // Machine code contains the distance to .rodata. Without the alignment, that would depend on
+  // the length of clang's unit ID, a hash of the build directory with no leading zeros.
+  alignas(4096) static const char file[] = __FILE__;
+  *x = file[*x] + OFFSET;
+}
