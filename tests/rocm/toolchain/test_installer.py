@@ -15,6 +15,7 @@ import pytest
 from msgspec.structs import replace
 from support.needs import need, program
 
+from hipbuild.base import process
 from hipbuild.base.errors import MissingError
 from hipbuild.base.files import sha256_of
 from hipbuild.base.network.download import _Retry, download_to
@@ -25,6 +26,7 @@ from hipbuild.rocm.toolchain.debian import install
 from hipbuild.rocm.toolchain.debian.archives import Archives
 from hipbuild.rocm.toolchain.debian.install import DebianToolchain
 from hipbuild.rocm.toolchain.debian.pins import Component, DebianPackage, DebianPins, load_pins
+from hipbuild.rocm.toolchain.debian.unpack import unpack
 
 LIB = "usr/lib/x86_64-linux-gnu"
 CONTENTS = {
@@ -225,6 +227,34 @@ def test_apt_comes_first_with_its_own_settings(pins, server, tmp_path, through_a
     opened(pins).provide(())
     assert sorted(fetched(server)) == ["/apt compiler", "/apt libc", "/mirror libc"]
     assert "configured apt" in server.agents
+
+
+def test_apts_downloader_from_a_killed_run_cannot_change_a_verified_file(
+    pins, server, tmp_path, monkeypatch
+):
+    program("apt-get")
+    need(platform.freedesktop_os_release()["ID"] == "debian", "Debian, where alone apt is used")
+    (tmp_path / "sources.list").write_text(f"deb {server.url}/mirror stable main\n")
+    run, destinations = process.run, []
+
+    def run_until_killed(command, **options):
+        if "download-file" in command:
+            destinations.append(command[-1])
+            raise SystemExit
+        return run(command, **options)
+
+    def unpack_after_a_late_response(deb, *rest):
+        for destination in destinations:
+            destination.write_bytes(b"!<arch>\n")
+        return unpack(deb, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "run", run_until_killed)
+        with pytest.raises(SystemExit):
+            opened(pins).provide(())
+    monkeypatch.setattr("hipbuild.rocm.toolchain.debian.batch.unpack", unpack_after_a_late_response)
+    assert opened(pins).provide(()).clang.exists()
+    assert not any(destination.exists() for destination in destinations)
 
 
 def test_a_missing_or_corrupt_file_is_downloaded_from_the_snapshot(pins, server, monkeypatch):

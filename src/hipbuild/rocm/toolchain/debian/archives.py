@@ -5,14 +5,14 @@ import re
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from hipbuild.base import interruption, process
 from hipbuild.base.errors import MissingError
 from hipbuild.base.events import Advance
-from hipbuild.base.files import sha256_of
+from hipbuild.base.files import sha256_of, temporary_path_for
 from hipbuild.base.network.download import download_to, open_session
 from hipbuild.base.network.urls import BusyError, UnreachableError
 from hipbuild.base.settings.model import Settings
@@ -118,12 +118,19 @@ def apt_archives() -> Iterator[str]:
 
 
 def _apt_download(url: str, file: Path, advance: Advance) -> None:
-    # apt's own downloader knows its proxies, credentials and certificates.
-    file.parent.mkdir(parents=True, exist_ok=True)
-    result = process.run(
-        [_APT_HELPER, "download-file", re.sub("^file:", "copy:", url), file],
-        while_waiting=lambda: advance(_size_of(file), None),
-    )
+    """Download with apt's own downloader, which knows its proxies, credentials and certificates."""
+    # The downloader outlives a killed hipbuild, so it must not write to a name that later runs use.
+    with temporary_path_for(file) as temporary:
+        with suppress(FileNotFoundError):
+            file.replace(temporary)
+        try:
+            result = process.run(
+                [_APT_HELPER, "download-file", re.sub("^file:", "copy:", url), temporary],
+                while_waiting=lambda: advance(_size_of(temporary), None),
+            )
+        finally:
+            with suppress(FileNotFoundError):
+                temporary.replace(file)
     if not result.ok:
         reason = re.search(r"^E: Failed to fetch \S+\s+(.*)", result.stderr, re.MULTILINE)
         raise UnreachableError(reason[1] if reason else "apt could not fetch it")
